@@ -1,0 +1,1 @@
+"""Dask and SLURM. The only package that imports dask."""

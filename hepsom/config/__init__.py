@@ -1,0 +1,1 @@
+"""Cards and site profiles, parsed into frozen models."""

@@ -1,0 +1,115 @@
+"""The physics card: everything that decides a result, and nothing about where it is computed."""
+
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from hepsom.config.analysis import Analysis, Features, Tagging
+from hepsom.config.base import Section, unknown_name
+from hepsom.config.detector import Detector
+from hepsom.config.loading import Table, merge, parse_overrides, read_toml, validate
+from hepsom.config.samples import Sample
+from hepsom.config.simulation import Generation, JetSelection, Preselection
+from hepsom.config.training import Map
+from hepsom.errors import ConfigError
+
+PRESETS = Path(__file__).parent.parent / "presets"
+MAX_BASES = 16
+# Sample names become file names, dashboard labels and column headings.
+SAMPLE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
+
+
+class Card(Section):
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 1
+    """Source of every random number: events, detector, tags and map."""
+    generation: Generation = Generation()
+    detector: Detector = Detector()
+    jets: JetSelection = JetSelection()
+    preselection: Preselection = Preselection()
+    tagging: Tagging = Tagging()
+    features: Features = Features()
+    map: Map = Map()
+    analysis: Analysis = Analysis()
+    samples: dict[str, Sample] = Field(default_factory=dict)
+
+    @field_validator("samples")
+    @classmethod
+    def _drop_disabled(cls, samples: dict[str, Sample]) -> dict[str, Sample]:
+        for name in samples:
+            if not SAMPLE_NAME.fullmatch(name):
+                raise ValueError(f"sample name {name!r} must be 1 to 64 letters, digits, '_' or '-'")
+        return {name: sample for name, sample in samples.items() if sample.enabled}
+
+    @model_validator(mode="after")
+    def _check_training_samples(self) -> Self:
+        for name in self.map.samples:
+            if name not in self.samples:
+                raise ValueError("map.samples: " + unknown_name("sample", name, self.samples))
+        if not self.map.samples or len(set(self.map.samples)) < len(self.map.samples):
+            raise ValueError("map.samples must name at least one sample, and each only once")
+        return self
+
+    def sample(self, name: str) -> Sample:
+        if name not in self.samples:
+            raise ConfigError(unknown_name("sample", name, self.samples))
+        return self.samples[name]
+
+    def to_table(self) -> Table:
+        return self.model_dump(mode="json", exclude_none=True)
+
+    def with_sample(self, name: str, sample: Sample) -> "Card":
+        table = self.to_table()
+        table["samples"][name] = sample.model_dump(mode="json", exclude_none=True)
+        return validate(Card, table, "card")
+
+    def with_overrides(self, assignments: Iterable[str]) -> "Card":
+        """This card after `--set key=value` assignments."""
+        return validate(Card, _overlay(self.to_table(), parse_overrides(assignments), "--set"), "--set")
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in PRESETS.glob("*.toml"))
+
+
+def load_card(source: str, overrides: Iterable[str] = (), kept: Mapping[str, Sample] | None = None) -> Card:
+    """The preset or TOML file `source`, with the samples in `kept` laid over it, and then the overrides."""
+    table = _read_with_bases(source, Path(), MAX_BASES)
+    for name, sample in (kept or {}).items():
+        table["samples"][name] = sample.model_dump(mode="json", exclude_none=True)
+    changes = parse_overrides(overrides)
+    return validate(Card, _overlay(table, changes, "--set"), f"{source} with --set" if changes else source)
+
+
+def _read_with_bases(source: str, folder: Path, bases_left: int) -> Table:
+    path = PRESETS / f"{source}.toml" if source in preset_names() else folder / source
+    if not path.exists():
+        raise ConfigError(f"no file {path}, and " + unknown_name("preset", source, preset_names()))
+    if not bases_left:
+        raise ConfigError(f"{path}: `base` goes round in a circle or is over {MAX_BASES} cards deep")
+    table = read_toml(path)
+    base = table.pop("base", None)
+    if base is None:
+        return _overlay(Card.model_construct().to_table(), table, str(path))
+    if not isinstance(base, str):
+        raise ConfigError(f"{path}: base must be the name of a preset or a file, in quotes")
+    return _overlay(_read_with_bases(base, path.parent, bases_left - 1), table, str(path))
+
+
+def _overlay(base: Table, changes: Table, source: str) -> Table:
+    """Merge two cards. A sample that is given a `process` is defined anew; any other must exist."""
+    inherited = dict(base["samples"])
+    changed: Any = changes.get("samples", {})
+    if not isinstance(changed, dict) or not all(isinstance(sample, dict) for sample in changed.values()):
+        raise ConfigError(f"{source}: each sample must be a table, such as [samples.tw_sm]")
+    for name, sample in changed.items():
+        if "process" in sample:
+            inherited.pop(name, None)
+        elif name not in inherited:
+            problem = unknown_name("sample", name, inherited)
+            raise ConfigError(f"{source}: {problem} (a new sample needs a `process`)")
+        elif sample.keys() & {"events", "jets"}:
+            inherited[name] = {k: v for k, v in inherited[name].items() if k not in ("events", "jets")}
+    return merge(base | {"samples": inherited}, changes)

@@ -1,0 +1,1 @@
+"""Event generators, one module for each tool."""

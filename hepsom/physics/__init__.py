@@ -1,0 +1,1 @@
+"""Detector, jets, tags and features: computation on arrays."""

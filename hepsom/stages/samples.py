@@ -1,0 +1,62 @@
+"""Which stored samples fit a card. Every stage reads samples through here, so none uses a stale one."""
+
+from typing import Any
+
+from hepsom.config.card import Card
+from hepsom.config.samples import STREAMS, Stream
+from hepsom.errors import StoreError
+from hepsom.store.folder import Folder
+from hepsom.store.manifest import Manifest
+
+
+def physics_settings(card: Card, name: str) -> dict[str, Any]:
+    """The settings that decide the distribution of a sample's stored jets."""
+    return {
+        "sample": card.sample(name).model_dump(
+            mode="json", include={"process", "min_pt", "top_decay", "leptons", "pythia", "madgraph", "input"}
+        ),
+        "generation": card.generation.model_dump(
+            mode="json", include={"energy", "multiparton_interactions", "pythia"}
+        ),
+        "detector": card.detector.model_dump(mode="json"),
+        "jets": card.jets.model_dump(mode="json"),
+    }
+
+
+def why_stale(card: Card, manifest: Manifest) -> str | None:
+    """How the card has left a stored sample behind, if it has."""
+    changed = [
+        f"samples.{manifest.sample}.{key}" if section == "sample" else f"{section}.{key}"
+        for section, settings in physics_settings(card, manifest.sample).items()
+        for key, value in settings.items()
+        if manifest.physics[section].get(key) != value
+    ]
+    if changed:
+        return f"it was made with another {', '.join(changed)}"
+    if manifest.lepton_filter:
+        for cut, filtered in manifest.lepton_filter:
+            if getattr(card.preselection, cut) < filtered:
+                return (
+                    f"it was filtered for preselection.{cut} = {filtered:g} and cannot support a looser cut"
+                )
+    return None
+
+
+def stored_streams(folder: Folder, card: Card, name: str) -> dict[Stream, Manifest]:
+    """The streams of a sample that the folder holds; there may be none. A stale one is refused."""
+    card.sample(name)
+    streams = {}
+    for stream in STREAMS:
+        if manifest := folder.read_manifest(name, stream):
+            if reason := why_stale(card, manifest):
+                raise StoreError(
+                    f"sample {name!r} in {folder.root} is stale: {reason}. Go back to that setting, "
+                    "or make the sample again with `hepsom run`, `generate` or `ingest`"
+                )
+            streams[stream] = manifest
+    return streams
+
+
+def cross_section_fb(card: Card, manifest: Manifest) -> float | None:
+    """Before branching ratios: the card's if it gives one, else as generated."""
+    return card.sample(manifest.sample).cross_section_fb or manifest.cross_section_fb

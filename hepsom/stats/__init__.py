@@ -1,0 +1,1 @@
+"""Clusters, yields and significances: computation on arrays."""

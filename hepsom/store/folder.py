@@ -1,0 +1,101 @@
+"""The output folder: where each thing lies, and its card and manifests. Loads no heavy library."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from hepsom.config.card import Card
+from hepsom.config.loading import validate
+from hepsom.config.samples import Sample, Stream
+from hepsom.errors import StoreError
+from hepsom.store.files import digest, write_atomically
+from hepsom.store.manifest import Manifest
+
+STORE_FORMAT = 1
+INDEX = "hepsom.json"
+
+
+@dataclass(frozen=True)
+class Folder:
+    root: Path  # absolute, so that it means the same on a worker
+
+    @classmethod
+    def at(cls, path: Path | str) -> "Folder":
+        return cls(Path(path).expanduser().absolute())
+
+    @property
+    def map_file(self) -> Path:
+        return self.root / "map.npz"
+
+    @property
+    def results_file(self) -> Path:
+        return self.root / "results.json"
+
+    @property
+    def report_file(self) -> Path:
+        return self.root / "report.html"
+
+    def read_card(self) -> Card:
+        """The card of the last command that computed here."""
+        path = self.root / INDEX
+        if not path.exists():
+            raise StoreError(
+                f"{self.root} holds no hepsom run; make one with `hepsom run`, `generate` or `ingest`"
+            )
+        index = _read_checked(path, "Delete it and repeat the command that made the run; parts are reused")
+        return validate(Card, index["card"], str(path))
+
+    def write_card(self, card: Card) -> None:
+        _write_checked(self.root / INDEX, {"card": card.to_table()})
+
+    def ingested_samples(self) -> dict[str, Sample]:
+        """Samples that `hepsom ingest` put here, which no card knows of."""
+        samples = self.read_card().samples if (self.root / INDEX).exists() else {}
+        return {name: sample for name, sample in samples.items() if sample.input and sample.input.ingested}
+
+    def read_manifest(self, sample: str, stream: Stream) -> Manifest | None:
+        path = self.manifest_file(sample, stream)
+        if not path.exists():
+            return None
+        remedy = "Repeat the command that made the sample; its parts are reused"
+        try:
+            return Manifest.model_validate(_read_checked(path, remedy)["manifest"])
+        except ValidationError as error:
+            raise StoreError(f"{path} is damaged. {remedy}") from error
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        path = self.manifest_file(manifest.sample, manifest.stream)
+        _write_checked(path, {"manifest": manifest.model_dump(mode="json")})
+
+    def manifest_file(self, sample: str, stream: Stream) -> Path:
+        return self.root / "samples" / sample / f"{stream}.json"
+
+    @staticmethod
+    def part_file(sample: str, key: str, name: str) -> str:
+        """Where a part lies, relative to the root. `key` is a digest of all that the part depends on."""
+        return f"samples/{sample}/{key}/{name}.zarr.zip"
+
+
+def _write_checked(path: Path, content: dict[str, Any]) -> None:
+    document = {"format": STORE_FORMAT, "checksum": digest(content), **content}
+    write_atomically(path, json.dumps(document, indent=1).encode())
+
+
+def _read_checked(path: Path, remedy: str) -> dict[str, Any]:
+    try:
+        document = json.loads(path.read_bytes())
+        found, checksum = document.pop("format"), document.pop("checksum", None)
+    except OSError as error:
+        raise StoreError(f"cannot read {path}: {error.strerror}") from error
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise StoreError(f"{path} is damaged. {remedy}") from error
+    if found != STORE_FORMAT:
+        raise StoreError(
+            f"{path} has format {found}, and this hepsom reads format {STORE_FORMAT}; upgrade hepsom"
+        )
+    if checksum != digest(document):
+        raise StoreError(f"{path} is damaged or was edited. {remedy}")
+    return document

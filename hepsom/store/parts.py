@@ -1,0 +1,92 @@
+"""One part of a sample as one file: a zarr group in a zip archive, whose comment is its SHA-256.
+
+One file a part keeps within inode quotas, has one writer, and cannot lose a chunk unnoticed.
+"""
+
+import hashlib
+import io
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import zarr
+from zarr.codecs import BloscCodec
+from zarr.core.buffer import Buffer, cpu
+from zarr.storage import MemoryStore
+
+from hepsom.errors import StoreError
+from hepsom.records import Columns, Jets
+from hepsom.store.files import write_atomically
+from hepsom.store.manifest import PartRecord, Tally
+
+PART_FORMAT = 1
+CHECKSUM_LENGTH = 64
+CHUNK_ROWS = 100_000
+
+
+def write_part(root: Path, file: str, jets: Jets, tally: Tally) -> PartRecord:
+    members: dict[str, Buffer] = {}
+    group = zarr.create_group(MemoryStore(members), attributes={"format": PART_FORMAT, **tally.model_dump()})
+    _write_table(group, "jets", jets.columns)
+    if jets.subjets:
+        _write_table(group, "subjets", jets.subjets)
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as zipped:
+        zipped.comment = bytes(CHECKSUM_LENGTH)
+        for name in sorted(members):
+            zipped.writestr(zipfile.ZipInfo(name), members[name].to_bytes())
+    body = archive.getvalue()[:-CHECKSUM_LENGTH]
+    checksum = hashlib.sha256(body).hexdigest()
+    write_atomically(root / file, body + checksum.encode())
+    return PartRecord(file=file, checksum=checksum, rows=len(jets), tally=tally)
+
+
+def read_part(root: Path, file: str) -> tuple[Jets, PartRecord]:
+    """A whole part, verified. Raises StoreError if it is missing or damaged."""
+    path = root / file
+    remedy = "Repeat the `hepsom run`, `generate` or `ingest` that made it: only this part is redone"
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise StoreError(f"cannot read the part {path}: {error.strerror}. {remedy}") from error
+    checksum = hashlib.sha256(content[:-CHECKSUM_LENGTH]).hexdigest()
+    if content[-CHECKSUM_LENGTH:] != checksum.encode():
+        raise StoreError(f"the part {path} is damaged: its checksum is wrong. {remedy}")
+    with zipfile.ZipFile(io.BytesIO(content)) as zipped:
+        members = {name: cpu.Buffer.from_bytes(zipped.read(name)) for name in zipped.namelist()}
+    group = zarr.open_group(MemoryStore(members), mode="r", zarr_format=3)  # type: ignore[arg-type]
+    subjets = _read_table(group, "subjets") if "subjets/zarr.json" in members else {}
+    jets = Jets(_read_table(group, "jets"), subjets)
+    tally = Tally.model_validate({name: group.attrs[name] for name in Tally.model_fields})
+    return jets, PartRecord(file=file, checksum=checksum, rows=len(jets), tally=tally)
+
+
+def find_part(root: Path, file: str) -> tuple[Jets, PartRecord] | None:
+    """The part if an earlier run left it whole."""
+    try:
+        return read_part(root, file)
+    except StoreError:
+        return None
+
+
+def _write_table(group: zarr.Group, name: str, columns: Columns) -> None:
+    """All columns as one float64 array: zarr's cost is by the array, and counts are exact up to 2**53."""
+    values = np.array(list(columns.values()), dtype=np.float64)
+    integers = [column for column, array in columns.items() if array.dtype.kind in "iub"]
+    group.create_array(
+        name,
+        data=values,
+        chunks=(len(columns), min(max(values.shape[1], 1), CHUNK_ROWS)),
+        compressors=BloscCodec(cname="zstd", clevel=3, shuffle="shuffle"),
+        attributes={"columns": list(columns), "integer_columns": list(integers)},
+        config={"write_empty_chunks": True},
+    )
+
+
+def _read_table(group: zarr.Group, name: str) -> Columns:
+    array = zarr.open_array(group.store, path=name, mode="r", zarr_format=3)
+    attributes: dict = array.attrs.asdict()
+    return {
+        column: values.astype(np.int64) if column in attributes["integer_columns"] else values
+        for column, values in zip(attributes["columns"], np.asarray(array[:]), strict=True)
+    }

@@ -1,0 +1,37 @@
+"""How a stage describes work to whatever runs it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+
+@dataclass(frozen=True)
+class Task:
+    """A pure, picklable call with a small result. Running it twice is harmless."""
+
+    group: str  # what the dashboard groups by, such as "generate-tw_sm"
+    number: int  # unique within the group
+    call: Callable[[], Any]
+
+
+@dataclass(frozen=True)
+class Progress:
+    label: str
+    done: int
+    total: int
+    unit: str
+
+
+class Plan(Protocol):
+    """Hands out tasks one by one, so that later ones may depend on results and the driver holds few."""
+
+    def next_task(self) -> Task | None:
+        """A task to start, or None for now. The plan is over when it gives None with none running."""
+
+    def record(self, task: Task, result: Any) -> None:
+        """Take a result. They arrive in any order."""
+
+    def progress(self) -> Progress: ...
+
+    def finish(self) -> None:
+        """Called once, if every task has succeeded."""
