@@ -41,6 +41,8 @@ class Particles:
 class EventRecords:
     """Whole generator records of several events, as Pythia, HepMC or Delphes keep them."""
 
+    event: np.ndarray  # (events,) int64, counted from 0 within the part
+    weight: np.ndarray  # (events,) float64
     offsets: np.ndarray  # (events + 1,) int64
     momentum: np.ndarray  # (rows, 4) float64
     pdg_id: np.ndarray  # (rows,) int32
@@ -53,7 +55,7 @@ class EventRecords:
 class DetectedEvents:
     """What a detector saw of several events, and the truth needed for flavour."""
 
-    event: np.ndarray  # (events,) int64, counted from 0 within the part
+    event: np.ndarray  # (events,) int64, as in EventRecords
     weight: np.ndarray  # (events,) float64
     objects: Particles  # energy flow; code is the PDG id of an isolated lepton, else 0
     leptons: Particles  # isolated electrons and muons; code is the PDG id
