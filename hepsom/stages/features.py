@@ -1,0 +1,104 @@
+"""From stored jets to the columns that the map and the signal regions use."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from hepsom.config.analysis import Tagging
+from hepsom.config.base import unknown_name
+from hepsom.config.card import Card
+from hepsom.errors import ConfigError, InputError
+from hepsom.physics.features import tag_features
+from hepsom.physics.selection import passes_preselection
+from hepsom.physics.tagging import draw_tags, list_tags, tag_chances, tags_from_scores
+from hepsom.records import UNKNOWN_FLAVOUR, Columns, Jets
+from hepsom.stats.draws import keyed_uniform
+from hepsom.store.manifest import Manifest
+
+# Jets are taken so few at a time that their tag outcomes cannot pass this number.
+MAX_OUTCOMES = 4_000_000
+
+
+def describe(jets: Jets, card: Card, manifest: Manifest) -> Columns:
+    """The stored columns, the features under tags drawn once, `preselected` and `training`."""
+    columns = dict(jets.columns)
+    if jets.subjets:
+        tags = _drawn_tags(jets, card, manifest, card.tagging)
+        columns |= tag_features(jets, np.arange(len(jets)), tags, card.features)
+    columns["preselected"] = passes_preselection(jets, card.preselection)
+    columns["training"] = is_training(jets, card, manifest)
+    return columns
+
+
+def training_share(card: Card, manifest: Manifest) -> float:
+    """The share of this stream's events that is set aside to train the map."""
+    trains = manifest.stream == "selected" and manifest.sample in card.map.samples
+    return card.map.training_fraction if trains else 0.0
+
+
+def is_training(jets: Jets, card: Card, manifest: Manifest) -> np.ndarray:
+    return _uniform(card, manifest, "training", jets.columns["event"]) < training_share(card, manifest)
+
+
+def uses_tagger(jets: Jets) -> bool:
+    """Whether tags come from the card's tagger, and not from a file's scores or a table's own columns."""
+    return bool(jets.subjets) and "b_score" not in jets.subjets
+
+
+def tag_outcomes(jets: Jets, card: Card, manifest: Manifest, tagging: Tagging) -> Iterator[Columns]:
+    """Batches with a row for each way of tagging each jet, whose `weight` includes that way's chance.
+
+    A jet's rows are adjacent and in one batch. Where tags are not weighted, there is one row a jet.
+    """
+    if not jets.subjets:
+        yield jets.columns
+    elif not (tagging.weighted and uses_tagger(jets)):
+        tags = _drawn_tags(jets, card, manifest, tagging)
+        yield jets.columns | tag_features(jets, np.arange(len(jets)), tags, card.features)
+    else:
+        step = int(MAX_OUTCOMES * tagging.min_probability)
+        for first in range(0, max(len(jets), 1), step):
+            some = jets.take(np.arange(first, min(first + step, len(jets))))
+            shift = _uniform(card, manifest, "outcomes", some.columns["event"], some.columns["rank"])
+            chances = _chances(some, manifest, tagging)
+            found = list_tags(some.subjet_offsets, *chances, shift, tagging.min_probability)
+            columns = {name: values[found.jet] for name, values in some.columns.items()}
+            columns["weight"] = columns["weight"] * found.probability
+            yield columns | tag_features(some, found.jet, found.tags, card.features)
+
+
+def feature_matrix(columns: Columns, card: Card) -> np.ndarray:
+    """The card's features, unscaled, as float64 of shape (jets, features)."""
+    for name in card.features.names:
+        if name not in columns:
+            raise ConfigError(
+                f"features.names: {unknown_name('column', name, columns)}. "
+                "Every sample needs each of the card's features"
+            )
+        if not np.isfinite(columns[name]).all():
+            raise InputError(
+                f"the feature {name!r} is NaN or infinite for some jets; fill or drop those rows"
+            )
+    return np.stack([columns[name] for name in card.features.names], axis=1, dtype=np.float64)
+
+
+def _drawn_tags(jets: Jets, card: Card, manifest: Manifest, tagging: Tagging) -> np.ndarray:
+    if not uses_tagger(jets):
+        return tags_from_scores(jets.subjets, tagging)
+    jet = np.repeat(np.arange(len(jets)), jets.columns["n_subjets"])
+    subjet = np.arange(len(jet)) - jets.subjet_offsets[jet]
+    uniform = _uniform(card, manifest, "tags", jets.columns["event"][jet], jets.columns["rank"][jet], subjet)
+    return draw_tags(*_chances(jets, manifest, tagging), uniform)
+
+
+def _chances(jets: Jets, manifest: Manifest, tagging: Tagging) -> tuple[np.ndarray, np.ndarray]:
+    if (jets.subjets["flavour"] == UNKNOWN_FLAVOUR).any():
+        raise InputError(
+            f"sample {manifest.sample!r} has subjets with neither a true flavour nor a b score, so they "
+            "cannot be tagged; ingest files that hold generator particles or tagger scores"
+        )
+    return tag_chances(jets.subjets, tagging.taggers[tagging.tagger])
+
+
+def _uniform(card: Card, manifest: Manifest, purpose: str, *counters: np.ndarray) -> np.ndarray:
+    return keyed_uniform((card.seed, manifest.sample, manifest.stream, purpose), *counters)
