@@ -1,0 +1,84 @@
+"""The dask scheduler of a run, in a thread of the driver, with its dashboard and performance report."""
+
+import contextlib
+import logging
+import time
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import dask
+from distributed import Client, LocalCluster
+
+from hepsom.cluster.access import Credentials
+from hepsom.cluster.node import LOOPBACK
+from hepsom.cluster.settings import DASK_SETTINGS
+from hepsom.errors import ClusterError
+from hepsom.store.files import write_atomically
+
+DASHBOARD_PORT = 8787
+CONNECT_SECONDS = 15
+
+
+@contextlib.contextmanager
+def own_scheduler(host: str, credentials: Credentials) -> Iterator[Client]:
+    """A scheduler that speaks only TLS, on `host`, and serves HTTP only on loopback."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(dask.config.set(DASK_SETTINGS))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Port .* is already in use")
+            cluster = LocalCluster(
+                n_workers=0,
+                host=host,
+                security=credentials.security(),
+                dashboard_address=f"{LOOPBACK}:{DASHBOARD_PORT}",
+                scheduler_kwargs={"dashboard": False},
+                silence_logs=logging.CRITICAL,  # lost workers are routine, and reported in our own words
+                scheduler_sync_interval=3600,
+            )
+        stack.enter_context(cluster)
+        yield stack.enter_context(Client(cluster, set_as_default=False))
+
+
+def users_scheduler(address: str) -> Client:
+    """A connection to a scheduler that is already running: its address, or its scheduler file."""
+    try:
+        if Path(address).is_file():
+            return Client(scheduler_file=address, timeout=CONNECT_SECONDS, set_as_default=False)
+        return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise ClusterError(
+            f"--scheduler {address}: {error}. Give a running scheduler's address, such as tls://host:8786, "
+            "or its scheduler file; TLS keys come from your dask configuration"
+        ) from error
+
+
+def mount_dashboard(client: Client) -> str:
+    """Add the dashboard to our scheduler. Bokeh takes a second to load, so this waits until work is out."""
+    from distributed.dashboard.scheduler import connect
+
+    scheduler = client.cluster.scheduler
+
+    async def mount() -> None:
+        connect(scheduler.http_application, scheduler.http_server, scheduler)
+
+    client.sync(mount)
+    return f"http://{LOOPBACK}:{scheduler.http_server.port}/status"
+
+
+class PerformanceReport:
+    """dask's own report on everything since this object was made, as one self-contained page."""
+
+    def __init__(self, client: Client) -> None:
+        self._client, self._start = client, time.time()
+        client.get_task_stream(start=0, stop=0)  # the first request starts the recording
+
+    def save(self, path: Path) -> None:
+        page = self._client.sync(
+            self._client.scheduler.performance_report,
+            start=self._start,
+            last_count=None,
+            mode="inline",
+            callback_timeout=120,
+        )
+        write_atomically(path, page.encode())

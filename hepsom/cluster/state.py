@@ -1,0 +1,52 @@
+"""What the latest run in a folder is doing, kept in a file for `hepsom status`."""
+
+import contextlib
+import os
+import socket
+import time
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from hepsom.cluster.logs import log_folder
+from hepsom.errors import StoreError
+from hepsom.store.files import write_atomically
+from hepsom.store.folder import Folder
+from hepsom.work import Progress
+
+
+class RunState(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    format: Literal[1] = 1
+    phase: Literal["running", "finished", "interrupted", "failed"] = "running"
+    error: str | None = None
+    started: float = Field(default_factory=time.time)
+    updated: float = 0
+    host: str = Field(default_factory=socket.gethostname)
+    job: str | None = Field(default_factory=lambda: os.environ.get("SLURM_JOB_ID"))
+    dashboard: str | None = None
+    workers: int = 0
+    waiting_for: str | None = None
+    progress: list[Progress] = Field(default_factory=list)
+    failed: dict[str, str] = Field(default_factory=dict)
+    """Why each task that was given up failed."""
+    retried: int = 0
+
+
+def _state_file(folder: Folder) -> Path:
+    return log_folder(folder) / "state.json"
+
+
+def write_state(folder: Folder, state: RunState) -> None:
+    state.updated = time.time()
+    with contextlib.suppress(StoreError):  # a full disk is reported by whatever writes a result
+        write_atomically(_state_file(folder), state.model_dump_json().encode())
+
+
+def read_state(folder: Folder) -> RunState | None:
+    try:
+        return RunState.model_validate_json(_state_file(folder).read_bytes())
+    except (OSError, ValidationError):
+        return None
