@@ -2,8 +2,12 @@
 
 import datetime
 import json
+import os
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING
+
+from hepsom.errors import StoreError
 
 if TYPE_CHECKING:
     from distributed import Security
@@ -59,6 +63,21 @@ class Access:
 
     def encode(self) -> bytes:
         return json.dumps(asdict(self)).encode() + b"\n"
+
+    def save(self, path: Path) -> None:
+        """Write a file that only its owner can read."""
+        try:
+            with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+                if os.fstat(file.fileno()).st_mode & 0o077:
+                    raise StoreError(
+                        f"{path.parent} ignores file permissions, so the run's key would not be private. "
+                        'Choose another output folder, or set launch = "srun", which stores no key'
+                    )
+                file.write(self.encode())
+        except OSError as error:
+            raise StoreError(
+                f"cannot write {path}: {error.strerror}. Free some space and run again"
+            ) from error
 
     @classmethod
     def decode(cls, line: bytes) -> "Access":

@@ -5,6 +5,7 @@ The child lives on between tasks: imports and compiled code are loaded once a wo
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -27,7 +28,7 @@ KEPT_MEMORY_SHARE = 0.6
 
 @dataclass(frozen=True)
 class Limits:
-    run: str  # tells apart the runs that share a user's dask cluster
+    run: Path  # the run's private folder, which also tells apart runs that share a user's dask cluster
     scratch: str | None
     seconds: float
     memory_bytes: int
@@ -82,7 +83,7 @@ class TaskProcess:
         return f"its process was ended by signal {-status} ({signal.strsignal(-status)}){hint}"
 
 
-_processes: dict[tuple[str, int], TaskProcess] = {}  # by run and worker thread
+_processes: dict[tuple[Path, int], TaskProcess] = {}  # by run and worker thread
 
 
 def run_isolated(call: bytes, limits: Limits) -> Outcome:
@@ -90,6 +91,7 @@ def run_isolated(call: bytes, limits: Limits) -> Outcome:
     slot = (limits.run, threading.get_ident())
     if slot not in _processes:
         try:
+            _require_shared(limits.run)
             _processes[slot] = TaskProcess(limits.scratch)
         except ClusterError as error:
             return Outcome(refusal=error)
@@ -102,7 +104,15 @@ def run_isolated(call: bytes, limits: Limits) -> Outcome:
     return outcome
 
 
-def stop_task_processes(run: str) -> None:
+def _require_shared(private: Path) -> None:
+    if not private.exists():
+        raise ClusterError(
+            f"{private.parent.parent} is not shared with {socket.gethostname()}, where a worker runs. "
+            "Choose an output folder on a file system that all nodes see"
+        )
+
+
+def stop_task_processes(run: Path) -> None:
     """End a run's children in a worker that outlives the run."""
     for slot in list(_processes):
         if slot[0] == run and (process := _processes.pop(slot, None)):

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +16,7 @@ from hepsom.errors import ClusterError
 log = logging.getLogger(__name__)
 
 RESTARTS = 10
+STOP_SECONDS = 10
 
 
 class ProcessPool:
@@ -45,13 +47,14 @@ class ProcessPool:
         return "the workers are starting"
 
     def stop(self) -> None:
-        self._cleanup.run()
         assert self._process.stdin
         self._process.stdin.close()
-        try:
-            self._process.wait(30)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
+        self._process.send_signal(signal.SIGUSR1)  # srun passes this on, where SIGTERM makes it kill outright
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(STOP_SECONDS)
+        self._cleanup.run()
+        self._process.kill()
+        self._process.wait()
 
     def _launch(self) -> None:
         self._has_worked = False

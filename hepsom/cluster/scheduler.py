@@ -16,6 +16,8 @@ from hepsom.cluster.settings import DASK_SETTINGS
 from hepsom.errors import ClusterError
 from hepsom.store.files import write_atomically
 
+log = logging.getLogger(__name__)
+
 DASHBOARD_PORT = 8787
 CONNECT_SECONDS = 15
 
@@ -25,6 +27,9 @@ def own_scheduler(host: str, credentials: Credentials) -> Iterator[Client]:
     """A scheduler that speaks only TLS, on `host`, and serves HTTP only on loopback."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(dask.config.set(DASK_SETTINGS))
+        logger = logging.getLogger("distributed")
+        stack.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.CRITICAL)  # lost workers are routine, and reported in our own words
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Port .* is already in use")
             cluster = LocalCluster(
@@ -33,7 +38,7 @@ def own_scheduler(host: str, credentials: Credentials) -> Iterator[Client]:
                 security=credentials.security(),
                 dashboard_address=f"{LOOPBACK}:{DASHBOARD_PORT}",
                 scheduler_kwargs={"dashboard": False},
-                silence_logs=logging.CRITICAL,  # lost workers are routine, and reported in our own words
+                silence_logs=False,
                 scheduler_sync_interval=3600,
             )
         stack.enter_context(cluster)
@@ -66,19 +71,18 @@ def mount_dashboard(client: Client) -> str:
     return f"http://{LOOPBACK}:{scheduler.http_server.port}/status"
 
 
-class PerformanceReport:
-    """dask's own report on everything since this object was made, as one self-contained page."""
-
-    def __init__(self, client: Client) -> None:
-        self._client, self._start = client, time.time()
-        client.get_task_stream(start=0, stop=0)  # the first request starts the recording
-
-    def save(self, path: Path) -> None:
-        page = self._client.sync(
-            self._client.scheduler.performance_report,
-            start=self._start,
-            last_count=None,
-            mode="inline",
-            callback_timeout=120,
-        )
-        write_atomically(path, page.encode())
+@contextlib.contextmanager
+def performance_report(client: Client, path: Path) -> Iterator[None]:
+    """Save dask's own report on what runs meanwhile, as one self-contained page."""
+    start = time.time()
+    client.get_task_stream(start=0, stop=0)  # the first request starts the recording
+    try:
+        yield
+    finally:
+        try:
+            if client.status == "running":
+                request = {"start": start, "last_count": None, "mode": "inline"}
+                page = client.sync(client.scheduler.performance_report, **request, callback_timeout=120)
+                write_atomically(path, page.encode())
+        except Exception as error:  # never worth failing a run for, or hiding why it failed
+            log.warning("no performance report was saved: %s", error)

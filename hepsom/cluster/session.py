@@ -11,15 +11,13 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from hepsom.cluster.access import Access, Credentials
 from hepsom.cluster.dispatch import Dispatcher, Failure
-from hepsom.cluster.isolation import Limits, stop_task_processes
+from hepsom.cluster.isolation import Limits
+from hepsom.cluster.launch import borrow, launch, private_folder, wanted_workers
 from hepsom.cluster.logs import log_folder, open_log
-from hepsom.cluster.node import LOOPBACK, own_address, usable_workers
-from hepsom.cluster.pool import Pool, worker_command
-from hepsom.cluster.processes import ProcessPool
 from hepsom.cluster.progress import progress_display
-from hepsom.cluster.state import RunState, write_state
+from hepsom.cluster.settings import START_SECONDS
+from hepsom.cluster.state import RunState, recording, write_state
 from hepsom.cluster.watch import Watch
 from hepsom.config.site import Site
 from hepsom.errors import ClusterError, HepsomError
@@ -31,7 +29,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-START_SECONDS = 600  # for workers that wait in no queue
 STATE_SECONDS = 5
 REFRESH_SECONDS = 0.25
 
@@ -50,9 +47,8 @@ class Cluster:
         self, site: Site, folder: Folder, scheduler: str | None, stack: contextlib.ExitStack
     ) -> None:
         self._site, self._folder, self._scheduler, self._stack = site, folder, scheduler, stack
-        self._limits = Limits(
-            uuid.uuid4().hex, site.scratch, 60 * site.task_minutes, int(site.memory_gb * 2**30)
-        )
+        private = log_folder(folder) / f".run-{uuid.uuid4().hex}"
+        self._limits = Limits(private, site.scratch, 60 * site.task_minutes, site.memory_bytes)
         self._state = RunState()
 
     @cached_property
@@ -60,7 +56,7 @@ class Cluster:
         """How many workers are asked for. Knowing it starts nothing, unless the scheduler is the user's."""
         if self._scheduler:
             return sum(self.client.nthreads().values())
-        return self._site.workers or usable_workers(self._limits.memory_bytes)
+        return wanted_workers(self._site)
 
     @property
     def client(self) -> "Client":
@@ -103,52 +99,21 @@ class Cluster:
 
     @cached_property
     def _started(self) -> tuple["Client", Watch]:
-        stack = self._stack
-        stack.enter_context(self._recording_the_end())
+        site, stack = self._site, self._stack
+        stack.enter_context(recording(self._folder, self._state))
         stack.enter_context(_exiting_on_sigterm())
-        pool = None if self._scheduler else self._open_pool()
-        pool_stack = stack.enter_context(contextlib.ExitStack())
-        if pool:
-            pool_stack.callback(pool.stop)
-
-        from hepsom.cluster.scheduler import PerformanceReport, own_scheduler, users_scheduler
-
-        if pool:
-            local = self._site.launch == "local"
-            interface = None if local else self._site.slurm.interface
-            credentials = Credentials.create()
-            client = stack.enter_context(
-                own_scheduler(LOOPBACK if local else own_address(interface), credentials)
-            )
-            stack.callback(pool_stack.close)  # the workers go before their scheduler
-            limits = self._limits
-            pool.start(
-                Access(client.scheduler.address, credentials, interface, limits.scratch, limits.memory_bytes)
-            )
+        stack.enter_context(private_folder(self._limits.run))
+        if self._scheduler:
+            client, pool = stack.enter_context(borrow(self._scheduler, self._limits.run)), None
         else:
-            assert self._scheduler
-            client = stack.enter_context(users_scheduler(self._scheduler))
-            stack.callback(
-                _attempt, "stop the task processes", client.run, stop_task_processes, self._limits.run
-            )
-        report = PerformanceReport(client)
-        stack.callback(
-            _attempt,
-            "save the performance report",
-            report.save,
-            log_folder(self._folder) / "performance.html",
-        )
-        queued = self._site.launch == "jobs" and not self._scheduler
-        watch = Watch(
-            client, pool, 3600 * self._site.slurm.queue_hours if queued else START_SECONDS, self._note_look
-        )
-        stack.enter_context(_blaming(watch))
-        return client, watch
+            client, pool = stack.enter_context(launch(site, self._folder, self._limits.run))
 
-    def _open_pool(self) -> Pool:
-        if self._site.launch != "local":
-            raise ClusterError("SLURM sites are not ready yet")
-        return ProcessPool(worker_command(self.workers), log_folder(self._folder) / "workers.log")
+        from hepsom.cluster.scheduler import performance_report
+
+        stack.enter_context(performance_report(client, log_folder(self._folder) / "performance.html"))
+        queued = site.launch == "jobs" or pool is None
+        patience = 3600 * site.slurm.queue_hours if queued else START_SECONDS
+        return client, stack.enter_context(Watch(client, pool, patience, self._note_look))
 
     def _await_workers(self, watch: Watch) -> None:
         while not watch.workers:
@@ -180,49 +145,18 @@ class Cluster:
         ):
             file.write(entry.encode(errors="replace"))
 
-    @contextlib.contextmanager
-    def _recording_the_end(self) -> Iterator[None]:
-        self._state.phase = "interrupted"
-        state = self._state
-        state.phase = "running"
-        try:
-            yield
-            state.phase = "finished"
-        except Exception as error:
-            state.phase, state.error = "failed", str(error)
-            raise
-        finally:
-            if state.phase == "running":
-                state.phase = "interrupted"
-            write_state(self._folder, state)
-
-
-@contextlib.contextmanager
-def _blaming(watch: Watch) -> Iterator[None]:
-    """Report why the watch closed the client, not what that did to whoever was using it."""
-    try:
-        yield
-    except BaseException:
-        watch.check()
-        raise
-    finally:
-        watch.stop()
-
 
 @contextlib.contextmanager
 def _exiting_on_sigterm() -> Iterator[None]:
+    def leave(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_IGN)  # SLURM and the job script both send it
+        sys.exit(128 + number)
+
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    previous = signal.signal(signal.SIGTERM, leave)
     try:
         yield
     finally:
         signal.signal(signal.SIGTERM, previous)
-
-
-def _attempt(what: str, action, *arguments: object) -> None:  # type: ignore[no-untyped-def]
-    try:
-        action(*arguments)
-    except Exception as error:
-        log.warning("could not %s: %r", what, error)

@@ -1,5 +1,6 @@
 """How dask is configured in the schedulers and workers that hepsom starts."""
 
+START_SECONDS = 600  # for a started worker to join
 # A task is given up when this many workers have died under it, as when it outlasts every job.
 LOST_WORKERS_A_TASK = 6
 

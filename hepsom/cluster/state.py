@@ -4,6 +4,7 @@ import contextlib
 import os
 import socket
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -43,6 +44,22 @@ def write_state(folder: Folder, state: RunState) -> None:
     state.updated = time.time()
     with contextlib.suppress(StoreError):  # a full disk is reported by whatever writes a result
         write_atomically(_state_file(folder), state.model_dump_json().encode())
+
+
+@contextlib.contextmanager
+def recording(folder: Folder, state: RunState) -> Iterator[None]:
+    """Note how the run ends. One that is killed stays "running", with no lock on its folder."""
+    try:
+        yield
+        state.phase = "finished"
+    except Exception as error:
+        state.phase, state.error = "failed", str(error)
+        raise
+    except BaseException:
+        state.phase = "interrupted"
+        raise
+    finally:
+        write_state(folder, state)
 
 
 def read_state(folder: Folder) -> RunState | None:

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from hepsom.cluster.pool import Pool
 from hepsom.errors import ClusterError, HepsomError
@@ -33,15 +33,20 @@ class Watch:
         self._next_reminder = self._started + 10
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._keep_looking, name="hepsom-watch", daemon=True)
-        self._thread.start()
 
     def check(self) -> None:
         if self.error:
             raise self.error
 
-    def stop(self) -> None:
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._stopped.set()
         self._thread.join(60)
+        if kind is not None:
+            self.check()  # say why the client was closed, not what that did to whoever was using it
 
     def _keep_looking(self) -> None:
         try:

@@ -12,6 +12,7 @@ from hepsom.errors import ConfigError
 
 SITES = Path(__file__).parent.parent / "sites"
 MAX_WORKERS = 10_000
+DEFAULT_SLURM_WORKERS = 32
 SLURM_TIME = re.compile(r"(?:(\d{1,4})-)?(\d{1,7})(?::(\d{1,2}))?(?::(\d{1,2}))?", re.ASCII)
 
 
@@ -102,6 +103,10 @@ class Site(Section):
         if "launch" not in self.model_fields_set and self.slurm.model_fields_set:
             raise ValueError('a [slurm] table needs launch = "jobs" or launch = "srun" above it')
         return self
+
+    @property
+    def memory_bytes(self) -> int:
+        return int(self.memory_gb * 2**30)
 
     def with_workers(self, workers: int | None) -> "Site":
         """This site after `--workers`."""
