@@ -15,7 +15,7 @@ class Cleanup:
             [
                 "/bin/sh",
                 "-c",
-                f'trap "" HUP INT TERM; read _; {command}',
+                f'trap "" HUP INT TERM USR1; read _; {command}',
                 "hepsom-cleanup",
                 *map(str, arguments),
             ],

@@ -1,12 +1,13 @@
 """Running plans on workers: a few tasks in flight, each tried a bounded number of times."""
 
+import itertools
 import logging
 import math
 import pickle
 import queue
 import uuid
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -58,6 +59,8 @@ class Dispatcher:
     _landed: "queue.SimpleQueue[Future]" = field(default_factory=queue.SimpleQueue)
     _given_up: list[str] = field(default_factory=list)
     _last_seconds: float = math.inf
+    # dask gives tasks with equal keys one result, so no key is ever used twice.
+    _serials: Iterator[int] = field(default_factory=itertools.count)
     _token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def add(self, plans: Sequence[Plan]) -> None:
@@ -85,7 +88,7 @@ class Dispatcher:
                 run_isolated,
                 cloudpickle.dumps(attempt.task.call),
                 self.limits,
-                key=(f"{name}-{self._token}", attempt.task.number, attempt.number),
+                key=(f"{name}-{self._token}", attempt.task.number, next(self._serials)),
             )
             self._flying[future] = attempt
             future.add_done_callback(self._landed.put)
