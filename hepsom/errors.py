@@ -16,6 +16,12 @@ class InputError(HepsomError):
 class StoreError(HepsomError):
     """An output folder is missing, damaged, stale, busy or unwritable."""
 
+    @classmethod
+    def unwritable(cls, path: object, error: OSError) -> "StoreError":
+        return cls(
+            f"cannot write {path}: {error.strerror}. Free some space or fix the permissions, then run again"
+        )
+
 
 class ClusterError(HepsomError):
     """SLURM, dask or a worker could not do the work."""

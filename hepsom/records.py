@@ -62,6 +62,11 @@ class DetectedEvents:
     met: np.ndarray  # (events, 2): x and y
     hadrons: Particles | None  # code is BOTTOM or CHARM; None where there is no truth
 
+    @staticmethod
+    def empty() -> DetectedEvents:
+        nothing = Particles(np.zeros(1, np.int64), np.zeros((0, 4)), np.zeros(0, np.int32))
+        return DetectedEvents(np.zeros(0, np.int64), np.zeros(0), nothing, nothing, np.zeros((0, 2)), nothing)
+
 
 @dataclass(frozen=True)
 class Jets:

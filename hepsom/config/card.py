@@ -7,11 +7,12 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from hepsom.config.analysis import Analysis, Features, Tagging
+from hepsom.config.analysis import Analysis, Features, Tagging, unknown_variable
 from hepsom.config.base import Section, unknown_name
 from hepsom.config.detector import Detector
+from hepsom.config.inputs import anchor_paths
 from hepsom.config.loading import Table, merge, parse_overrides, read_toml, validate
-from hepsom.config.samples import Sample
+from hepsom.config.samples import Sample, Stream
 from hepsom.config.simulation import Generation, JetSelection, Preselection
 from hepsom.config.training import Map
 from hepsom.errors import ConfigError
@@ -52,10 +53,31 @@ class Card(Section):
             raise ValueError("map.samples must name at least one sample, and each only once")
         return self
 
+    @model_validator(mode="after")
+    def _check_variables(self) -> Self:
+        # A feature table brings columns of its own, which are known only once it is read.
+        has_files = any(sample.process == "files" for sample in self.samples.values())
+        if not has_files and (problem := unknown_variable(self.features, self.analysis)):
+            raise ValueError(problem)
+        return self
+
     def sample(self, name: str) -> Sample:
         if name not in self.samples:
             raise ConfigError(unknown_name("sample", name, self.samples))
         return self.samples[name]
+
+    def filters_jets(self, name: str) -> bool:
+        """Whether a sample is filtered in mid-shower. Only for the built-in processes is that known to pay."""
+        return self.generation.filters and self.sample(name).process in ("tw", "ttbar", "dijet")
+
+    def lepton_filter(self, name: str, stream: Stream) -> Preselection | None:
+        """The cuts for which a stream's hard events are filtered, if they are."""
+        applies = (
+            self.generation.filters
+            and stream == "preselected"
+            and self.sample(name).process in ("tw", "ttbar")
+        )
+        return self.preselection if applies else None
 
     def to_table(self) -> Table:
         return self.model_dump(mode="json", exclude_none=True)
@@ -67,7 +89,7 @@ class Card(Section):
 
     def with_overrides(self, assignments: Iterable[str]) -> "Card":
         """This card after `--set key=value` assignments."""
-        return validate(Card, _overlay(self.to_table(), parse_overrides(assignments), "--set"), "--set")
+        return validate(Card, _overlay(self.to_table(), _changes(assignments), "--set"), "--set")
 
 
 def preset_names() -> list[str]:
@@ -79,8 +101,14 @@ def load_card(source: str, overrides: Iterable[str] = (), kept: Mapping[str, Sam
     table = _read_with_bases(source, Path(), MAX_BASES)
     for name, sample in (kept or {}).items():
         table["samples"][name] = sample.model_dump(mode="json", exclude_none=True)
-    changes = parse_overrides(overrides)
+    changes = _changes(overrides)
     return validate(Card, _overlay(table, changes, "--set"), f"{source} with --set" if changes else source)
+
+
+def _changes(assignments: Iterable[str]) -> Table:
+    table = parse_overrides(assignments)
+    anchor_paths(table, Path())
+    return table
 
 
 def _read_with_bases(source: str, folder: Path, bases_left: int) -> Table:
@@ -90,6 +118,7 @@ def _read_with_bases(source: str, folder: Path, bases_left: int) -> Table:
     if not bases_left:
         raise ConfigError(f"{path}: `base` goes round in a circle or is over {MAX_BASES} cards deep")
     table = read_toml(path)
+    anchor_paths(table, path.parent)
     base = table.pop("base", None)
     if base is None:
         return _overlay(Card.model_construct().to_table(), table, str(path))

@@ -1,10 +1,10 @@
 """Card section for the map."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from hepsom.config.base import Section
+from hepsom.config.base import Count, NonNegative, Positive, Section
 
 Side = Annotated[int, Field(ge=2, le=1000)]
 
@@ -18,3 +18,19 @@ class Map(Section):
     """Rows and columns of nodes."""
     epochs: Annotated[int, Field(ge=1, le=100_000)] = 50
     """Passes over the training jets."""
+    batch_size: Count | None = None
+    """Jets in each update. Unset: all of them. The paper uses 500."""
+    sigma: tuple[Positive, Positive] | None = None
+    """First and last width of the neighbourhood, in nodes. Unset: from the shape (20 to 1 for 60 x 70)."""
+    learning_rate: tuple[NonNegative, NonNegative] | None = None
+    """First and last learning rate. Unset: 1 for a full batch, and 1 to 0 for mini-batches."""
+    schedule: Literal["auto", "linear", "exponential"] = "auto"
+    """How both fall. `auto` is exponential for a full batch and linear for mini-batches."""
+    init: Literal["random", "sample", "pca"] = "random"
+    """Initial weights."""
+    topology: Literal["rectangular", "hexagonal"] = "rectangular"
+    """Grid of the nodes."""
+    toroidal: bool = False
+    """Join opposite edges of the grid."""
+    metric: Literal["euclidean", "cosine", "mahalanobis"] = "euclidean"
+    """Distance between a jet and a node."""

@@ -24,9 +24,7 @@ def write_atomically(path: Path, content: bytes) -> None:
             os.fsync(file.fileno())
         temporary.replace(path)
     except OSError as error:
-        raise StoreError(
-            f"cannot write {path}: {error.strerror}. Free some space or fix the permissions, then run again"
-        ) from error
+        raise StoreError.unwritable(path, error) from error
     finally:
         with contextlib.suppress(OSError):
             temporary.unlink()

@@ -31,6 +31,10 @@ class Folder:
         return self.root / "map.npz"
 
     @property
+    def features_store(self) -> Path:
+        return self.root / "features.zarr"
+
+    @property
     def results_file(self) -> Path:
         return self.root / "results.json"
 

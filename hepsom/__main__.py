@@ -1,0 +1,3 @@
+from hepsom.cli.app import main
+
+main()

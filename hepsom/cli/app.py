@@ -1,0 +1,48 @@
+"""The `hepsom` command. Each subcommand imports what it needs when it runs, so that --help is quick."""
+
+import logging
+import sys
+from typing import Annotated
+
+import typer
+
+from hepsom.cli import cutflow, workflow
+from hepsom.errors import HepsomError
+
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print("hepsom", version("hepsom"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Search collider events with a self-organizing map."""
+
+
+app.command()(workflow.run)
+app.command()(workflow.generate)
+app.command()(workflow.train)
+app.command()(workflow.analyse)
+app.command()(workflow.report)
+app.command()(cutflow.cutflow)
+
+
+def main() -> None:
+    log = logging.getLogger("hepsom")
+    log.setLevel(logging.INFO)
+    log.addHandler(logging.StreamHandler())
+    log.propagate = False
+    try:
+        app(prog_name="hepsom")
+    except HepsomError as error:
+        sys.exit(f"hepsom: {error}")

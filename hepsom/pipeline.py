@@ -1,0 +1,128 @@
+"""What runs when. Each function holds the folder against other runs, and redoes only what is out of date."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hepsom.cluster.session import Cluster, open_cluster
+from hepsom.config.card import Card
+from hepsom.config.samples import STREAMS, Stream
+from hepsom.config.site import Site
+from hepsom.errors import ConfigError
+from hepsom.stages.generate import GenerationPlan, requested_streams
+from hepsom.stages.preflight import check_samples
+from hepsom.store.folder import Folder
+from hepsom.store.lock import exclusive
+from hepsom.store.manifest import Manifest
+from hepsom.work import Plan
+
+if TYPE_CHECKING:
+    from hepsom.stats.results import Results
+
+# The later stages are imported where they are used: generating needs neither scikit-learn nor matplotlib.
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Compute:
+    """Where the tasks run. It never changes a result."""
+
+    site: Site
+    workers: int | None = None
+    scheduler: str | None = None
+
+    @contextlib.contextmanager
+    def holding(self, folder: Folder) -> Iterator[Cluster]:
+        with exclusive(folder), open_cluster(self.site, folder, self.workers, self.scheduler) as cluster:
+            yield cluster
+
+
+def run(card: Card, folder: Folder, compute: Compute) -> "Results":
+    check_samples(card, card.samples)
+    for name in card.map.samples:
+        if card.sample(name).process != "files" and "selected" not in requested_streams(card, name):
+            raise ConfigError(f"samples.{name} trains the map, so it needs `events` or `jets`")
+    plans = [plan for name in card.samples for plan in _plans(folder, card, name)]
+    with compute.holding(folder) as cluster:
+        folder.write_card(card)
+        cluster.run(plans)
+        _forget_unwanted_streams(folder, card)
+        results = _analyse(folder, card, cluster)
+        _report(folder)
+    return results
+
+
+def generate(
+    card: Card, name: str, streams: list[Stream], folder: Folder, compute: Compute
+) -> list[Manifest]:
+    if card.sample(name).process == "files":
+        raise ConfigError(f"sample {name!r} comes from files; use `hepsom run` or `hepsom ingest`")
+    check_samples(card, [name])
+    with compute.holding(folder) as cluster:
+        folder.write_card(card)
+        cluster.run([GenerationPlan(folder, card, name, stream) for stream in streams])
+        return [manifest for stream in streams if (manifest := folder.read_manifest(name, stream))]
+
+
+def train(card: Card, folder: Folder, compute: Compute) -> None:
+    from hepsom.stages.train import train
+
+    with compute.holding(folder) as cluster:
+        train(folder, card, cluster)
+        folder.write_card(card)
+
+
+def analyse(card: Card, folder: Folder, compute: Compute) -> "Results":
+    with compute.holding(folder) as cluster:
+        results = _analyse(folder, card, cluster)
+        if folder.report_file.exists():  # it must not go on showing the old numbers
+            _report(folder)
+    return results
+
+
+def report(folder: Folder) -> Path:
+    folder.read_card()
+    with exclusive(folder):
+        return _report(folder)
+
+
+def _plans(folder: Folder, card: Card, name: str) -> list[Plan]:
+    sample = card.sample(name)
+    if sample.input is None:
+        return [GenerationPlan(folder, card, name, stream) for stream in requested_streams(card, name)]
+    from hepsom.stages.ingest import ingest_plan
+
+    return [ingest_plan(folder, card, name)]
+
+
+def _forget_unwanted_streams(folder: Folder, card: Card) -> None:
+    """A run's results follow from its card, not from what the folder happened to hold. The parts stay."""
+    for name, sample in card.samples.items():
+        wanted = ["selected"] if sample.input else requested_streams(card, name)
+        for stream in STREAMS:
+            if stream not in wanted and folder.manifest_file(name, stream).exists():
+                log.info("the card asks for no %s stream of %s, so the stored one is set aside", stream, name)
+                folder.manifest_file(name, stream).unlink()
+
+
+def _analyse(folder: Folder, card: Card, cluster: Cluster) -> "Results":
+    from hepsom.stages.analyse import analyse
+    from hepsom.stages.samples import stored_streams
+    from hepsom.stages.train import train
+
+    for name in card.samples:  # refuse a stale sample before the map is replaced
+        stored_streams(folder, card, name)
+    train(folder, card, cluster)
+    results = analyse(folder, card)
+    folder.write_card(card)
+    return results
+
+
+def _report(folder: Folder) -> Path:
+    from hepsom.stages.report import write_report
+
+    return write_report(folder)

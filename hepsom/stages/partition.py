@@ -1,0 +1,65 @@
+"""How a generated stream is cut into parts, and what names and seeds them.
+
+A part is a pure function of its name. The first parts of a stream are the same whatever its size, so
+resuming, growing a sample and noticing a changed card all come down to looking for files.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import version
+
+from hepsom.config.card import Card
+from hepsom.config.samples import Stream
+from hepsom.stages.samples import physics_settings
+from hepsom.store.files import digest
+from hepsom.store.folder import Folder
+
+# Raise this with any change to what the generators, filters, detector or jets give for a seed.
+SIMULATION_VERSION = 1
+
+# Small first parts keep every worker busy on a small sample; large later ones keep a large sample's files few.
+PARTS_OF_A_SIZE, MOST_DOUBLINGS = 8, 5
+# About one hard event in this many passes the lepton filter, so such parts hold more.
+FILTERED_PART_FACTOR = {"tw": 4, "ttbar": 32}
+
+
+@dataclass(frozen=True)
+class Partition:
+    card: Card
+    sample: str
+    stream: Stream
+
+    @cached_property
+    def key(self) -> str:
+        card, generation = self.card, self.card.generation
+        cuts = card.lepton_filter(self.sample, self.stream)
+        return digest(
+            {
+                "physics": physics_settings(card, self.sample),
+                "seed": self.seed(0),
+                "jet filter": card.filters_jets(self.sample) and generation.keep_after_shower_veto,
+                "lepton filter": cuts and [cuts.model_dump(), generation.keep_after_lepton_veto],
+                "versions": [SIMULATION_VERSION, version("pythia8mc")],
+            }
+        )
+
+    @cached_property
+    def dilution(self) -> int:
+        """Roughly the hard events for each one that is showered."""
+        filtered = self.card.lepton_filter(self.sample, self.stream)
+        return FILTERED_PART_FACTOR[self.card.sample(self.sample).process] if filtered else 1
+
+    def size(self, number: int) -> int:
+        """Events in a whole part."""
+        return (
+            self.card.generation.part_events
+            * self.dilution
+            * 2 ** min(number // PARTS_OF_A_SIZE, MOST_DOUBLINGS)
+        )
+
+    def seed(self, number: int) -> int:
+        """Consecutive within a stream, so that they still differ when a program takes only the last digits."""
+        return (int(digest([self.card.seed, self.sample, self.stream]), 16) << 64) + number
+
+    def file(self, number: int, events: int) -> str:
+        return Folder.part_file(self.sample, self.key, f"{number:06d}-{events}")

@@ -1,0 +1,32 @@
+"""Faults that a card's syntax cannot show, found before any work starts."""
+
+from collections.abc import Iterable
+
+from hepsom.config.analysis import unknown_variable
+from hepsom.config.card import Card
+from hepsom.errors import ConfigError
+from hepsom.stages.generate import requested_streams
+
+
+def check_samples(card: Card, names: Iterable[str]) -> None:
+    """Refuse a generated sample with no size, a setting that Pythia does not know, or a missing program."""
+    for name in names:
+        sample = card.sample(name)
+        if sample.process == "files":
+            continue
+        if problem := unknown_variable(card.features, card.analysis):
+            raise ConfigError(problem)
+        if not requested_streams(card, name):
+            raise ConfigError(f"samples.{name} has no size; set `events`, `jets` or `preselected_jets`")
+        if settings := card.generation.pythia + sample.pythia:
+            from hepsom.generators.pythia import Console, configured_pythia
+
+            configured_pythia(settings, Console())
+        if sample.madgraph:
+            from hepsom.generators.madgraph import find_madgraph
+
+            find_madgraph(sample.madgraph)
+        if card.detector.delphes:
+            from hepsom.generators.delphes import find_delphes
+
+            find_delphes(card.detector.delphes)

@@ -1,0 +1,154 @@
+"""Training the map on the stored jets, and loading it again."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hepsom.config.card import Card
+from hepsom.errors import HepsomError, StoreError
+from hepsom.som.estimator import SOM
+from hepsom.stages.features import describe, feature_matrix
+from hepsom.stages.samples import stored_streams
+from hepsom.store.features import write_features
+from hepsom.store.files import digest
+from hepsom.store.folder import Folder
+from hepsom.store.jets import iter_jets
+from hepsom.store.manifest import Manifest
+
+if TYPE_CHECKING:
+    from hepsom.cluster.session import Cluster
+
+log = logging.getLogger(__name__)
+
+# Raise this with any change to the features or the training that alters the map.
+TRAINING_VERSION = 1
+
+
+@dataclass(frozen=True)
+class TrainedMap:
+    som: SOM
+    feature_names: tuple[str, ...]
+    minimum: np.ndarray  # of each feature over the training jets
+    maximum: np.ndarray
+    key: str  # a digest of everything that the map depends on
+
+    def scale(self, matrix: np.ndarray) -> np.ndarray:
+        """Physical units to the map's, in which the training jets span 0 to 1."""
+        span = self.maximum - self.minimum
+        return ((matrix - self.minimum) / np.where(span > 0, span, 1)).astype(np.float32)
+
+
+def load_map(folder: Folder, card: Card) -> TrainedMap:
+    """The folder's map. One that was trained on other jets or with other settings is refused."""
+    if not folder.map_file.exists():
+        raise StoreError(f"{folder.root} holds no map yet; run `hepsom train` on it")
+    som = SOM.load(folder.map_file)
+    saved = som.metadata_
+    if saved["key"] != _map_key(card, _training_streams(folder, card)):
+        raise StoreError(
+            f"the map in {folder.root} is stale: its jets or settings have changed. Run `hepsom train`"
+        )
+    return TrainedMap(
+        som, tuple(saved["features"]), np.array(saved["minimum"]), np.array(saved["maximum"]), saved["key"]
+    )
+
+
+def train(folder: Folder, card: Card, cluster: "Cluster") -> TrainedMap:
+    """The map that fits the card: the stored one if it does, else a new one."""
+    manifests = _training_streams(folder, card)
+    try:
+        return load_map(folder, card)
+    except HepsomError:
+        pass
+    from hepsom.cluster.training import fit_on_cluster
+
+    minimum, maximum, counts, totals = _survey(folder, card, manifests)
+    options = card.map.model_dump(exclude={"samples", "training_fraction"})
+    som = SOM(**options, random_state=card.seed, track_topographic_error=True)
+    trained = TrainedMap(som, card.features.names, minimum, maximum, _map_key(card, manifests))
+    rows = sum(counts)
+    scaled = (
+        (trained.scale(matrix), weight * (rows / len(manifests) / total))
+        for manifest, total in zip(manifests, totals, strict=True)
+        for matrix, weight in _training_batches(folder, card, manifest)
+    )
+    features, weights = write_features(folder.features_store, card.features.names, rows, scaled)
+
+    log.info("training a %d x %d map on %s jets", *card.map.shape, f"{rows:,}")
+    checkpoint = folder.root / f"map-{trained.key}.checkpoint"
+    fit_on_cluster(som, features, weights, client=cluster.client, checkpoint=checkpoint)
+    scaler = {"features": list(card.features.names), "minimum": minimum.tolist(), "maximum": maximum.tolist()}
+    som.save(folder.map_file, metadata={"key": trained.key, **scaler})
+    for leftover in folder.root.glob("map-*.checkpoint"):
+        leftover.unlink()
+    return trained
+
+
+def _training_streams(folder: Folder, card: Card) -> list[Manifest]:
+    manifests = []
+    for name in card.map.samples:
+        manifest = stored_streams(folder, card, name).get("selected")
+        if manifest is None:
+            raise StoreError(
+                f"the map trains on sample {name!r}, of which {folder.root} holds no selected jets. "
+                "Add them with `hepsom generate` or `hepsom ingest`, or change map.samples"
+            )
+        manifests.append(manifest)
+    return manifests
+
+
+def _map_key(card: Card, manifests: list[Manifest]) -> str:
+    tagging = card.tagging
+    return digest(
+        {
+            "version": TRAINING_VERSION,
+            "card": card.model_dump(mode="json", include={"seed", "features", "map"}),
+            "tags": [
+                tagging.taggers[tagging.tagger].model_dump(mode="json"),
+                tagging.min_b_score,
+                tagging.min_c_score,
+            ],
+            "jets": [
+                [(part.file, part.rows, part.weight_scale) for part in manifest.parts]
+                for manifest in manifests
+            ],
+        }
+    )
+
+
+def _training_batches(
+    folder: Folder, card: Card, manifest: Manifest
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Unscaled features and weights. The map only needs to know where jets lie, so a weight's sign is dropped."""
+    for jets in iter_jets(folder.root, manifest):
+        columns = describe(jets, card, manifest)
+        rows = columns["training"] & (columns["rank"] == 0) & (columns["weight"] != 0)
+        if rows.any():
+            yield feature_matrix(columns, card)[rows], np.abs(columns["weight"][rows])
+
+
+def _survey(
+    folder: Folder, card: Card, manifests: list[Manifest]
+) -> tuple[np.ndarray, np.ndarray, list[int], list[float]]:
+    """Each feature's least and greatest value, and each sample's count of jets and sum of weights."""
+    minimum, maximum = np.full(len(card.features.names), np.inf), np.full(len(card.features.names), -np.inf)
+    counts, totals = [], []
+    for manifest in manifests:
+        count, total = 0, 0.0
+        for matrix, weight in _training_batches(folder, card, manifest):
+            minimum, maximum = (
+                np.minimum(minimum, matrix.min(axis=0)),
+                np.maximum(maximum, matrix.max(axis=0)),
+            )
+            count, total = count + len(weight), total + float(weight.sum())
+        if not count:
+            raise StoreError(
+                f"sample {manifest.sample!r} has no jet to train on ({manifest.rows} selected from "
+                f"{manifest.generated:,} events). Add events, or change map.samples"
+            )
+        counts.append(count)
+        totals.append(total)
+    return minimum, maximum, counts, totals
