@@ -1,0 +1,114 @@
+"""The map step: a chunk made ready for searching, and the sums that it adds to an epoch."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from hepsom.som.data import Chunk
+from hepsom.som.grid import Grid
+from hepsom.som.search import search
+from hepsom.som.simd import LANES
+from hepsom.som.space import Space
+from hepsom.som.sums import cutters, sum_by_node
+from hepsom.som.survey import Survey
+from hepsom.som.tree import RowTree, build_tree
+
+
+class Block(NamedTuple):
+    """Rows that have weight, sorted for searching."""
+
+    tree: RowTree
+    weights: np.ndarray  # for each slot of the tree
+
+
+@dataclass(frozen=True)
+class Sums:
+    """Exact sums, as coarse and fine parts along the last axis. They add in any order."""
+
+    by_node: np.ndarray  # (nodes, features + 1, 2): weight * row, then weight, over the rows a node won
+    errors: np.ndarray  # (columns, 2): weight * distance, weight * topographic fault if tracked, weight
+
+    def __add__(self, other: "Sums") -> "Sums":
+        return Sums(self.by_node + other.by_node, self.errors + other.errors)
+
+    @property
+    def total_weight(self) -> float:
+        return float(self.errors[-1].sum())
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What every block of one fit must agree on. It is small, and travels to the workers."""
+
+    grid: Grid
+    space: Space
+    survey: Survey
+    track_topography: bool = False
+
+    def weighted_rows(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
+        """The working rows that have weight, and their weights, scaled by a power of two to at most 1."""
+        weights = np.ldexp(chunk.weights, -np.frexp(self.survey.largest_weight)[1])
+        if chunk.weights.all():
+            return self.space.rows(chunk.values, chunk.first_row), weights
+        kept = chunk.weights > 0
+        if not kept.any():
+            return np.zeros((0, chunk.values.shape[1]), np.float32), weights[kept]
+        return self.space.rows(chunk.values[kept], chunk.first_row), weights[kept]
+
+    def prepare(self, chunk: Chunk) -> Block:
+        rows, weights = self.weighted_rows(chunk)
+        tree = build_tree(rows)
+        return Block(tree, np.append(weights, 0).take(tree.source))  # repeats, marked -1, take the 0
+
+    def cuts(self, largest_terms: np.ndarray) -> np.ndarray:
+        """Cutters for columns with these bounds, followed by the column of weights."""
+        return cutters(np.append(largest_terms, 1), self.survey.n_weighted)
+
+    def reach(self) -> np.ndarray:
+        return self.space.reach(self.survey.low, self.survey.high)
+
+    def winner_sums(self, table: np.ndarray, block: Block) -> np.ndarray:
+        """`Sums.by_node` alone, which is all that a mini-batch needs."""
+        return self._by_node(block, search(block.tree, table).best)
+
+    def _by_node(self, block: Block, winners: np.ndarray) -> np.ndarray:
+        return sum_by_node(
+            block.tree.packs, block.weights, winners, self.grid.n_nodes, self.cuts(self.reach())
+        )
+
+    def sums(self, table: np.ndarray, block: Block) -> Sums:
+        """Find each row's winner among the nodes of `table`, and sum by winner."""
+        matches = search(block.tree, table, two=self.track_topography)
+        reach = self.reach()
+        squared = matches.squared_distance.reshape(-1, LANES)
+        columns = [squared if self.space.metric == "cosine" else np.sqrt(squared)]
+        longest = np.sqrt(len(reach)) * (reach.max() + np.abs(table[:-1]).max())
+        bounds = [longest**2 if self.space.metric == "cosine" else longest]
+        if self.track_topography:
+            columns.append(self.grid.apart(matches.best, matches.second).reshape(-1, LANES))
+            bounds.append(1)
+        terms = np.stack(columns, axis=1, dtype=np.float32)
+        errors = sum_by_node(
+            terms, block.weights, matches.best, self.grid.n_nodes, self.cuts(np.array(bounds))
+        )
+        return Sums(self._by_node(block, matches.best), errors.sum(axis=0))
+
+    def mean_errors(self, sums: Sums) -> list[float]:
+        """The quantization error and, if tracked, the topographic error."""
+        means = sums.errors[:-1].sum(axis=1) / sums.total_weight
+        means[0] *= self.space.distance(np.float64(1))
+        return means.tolist()
+
+    def moments(self, chunk: Chunk, *, second: bool) -> np.ndarray:
+        """Exact sums of weight * (row, 1) and, if `second`, of that times each feature in turn."""
+        rows, weights = self.weighted_rows(chunk)
+        padding = -len(rows) % LANES
+        rows, weights = np.pad(rows, [(0, padding), (0, 0)]), np.pad(weights, (0, padding))
+        packs = np.ascontiguousarray(rows.reshape(-1, LANES, rows.shape[1]).transpose(0, 2, 1))
+        one_node, reach = np.zeros(len(rows), np.int32), self.reach()
+        totals = [sum_by_node(packs, weights, one_node, 1, self.cuts(reach))]
+        for k in range(rows.shape[1] if second else 0):
+            cuts = cutters(np.append(reach, 1) * reach[k], self.survey.n_weighted)
+            totals.append(sum_by_node(packs, weights * rows[:, k], one_node, 1, cuts))
+        return np.concatenate(totals)

@@ -1,0 +1,298 @@
+"""`SOM`: the self-organizing map as a scikit-learn estimator."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from hepsom.som.archive import PathLike, read_archive, write_archive
+from hepsom.som.batches import Batches
+from hepsom.som.checkpoint import Checkpoint
+from hepsom.som.data import Dataset
+from hepsom.som.engines import Engine, LocalEngine
+from hepsom.som.errors import MapError
+from hepsom.som.grid import Grid
+from hepsom.som.inputs import as_dataset
+from hepsom.som.projection import Projection, project
+from hepsom.som.settings import check_cache, check_settings, check_threads, choice
+from hepsom.som.space import Space
+from hepsom.som.start import initial_nodes, make_plan
+from hepsom.som.training import Progress, train
+
+_ERRORS = ("quantization_error", "topographic_error")
+
+
+class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """A self-organizing map with an exact, pruned search for each row's best node.
+
+    Rows may be a numpy, zarr or dask array, and are used as given: scale them first. One seed gives one
+    map, bit for bit, however the rows are chunked and however many threads or workers share them.
+
+    Parameters
+    ----------
+    shape : (rows, columns) of the grid. Node `row * columns + column` is the label that `predict` gives.
+    epochs : passes over the data.
+    random_state : seed of the initial weights and of the order of mini-batches.
+    n_jobs : threads; -1 for every CPU.
+    batch_size : rows in one update, or None for all of them. The paper uses 500.
+    sigma : (start, end) width of the Gaussian neighbourhood, in grid steps. None runs from 2/7 of the
+        longer side to 1, which is 20 to 1 on the default grid.
+    learning_rate : (start, end). None is 1 throughout for a full batch; for mini-batches it falls from 1
+        to 0, or to 0.01 on an exponential schedule.
+    schedule : "linear" or "exponential" from start to end. "auto" is exponential for a full batch and
+        linear for mini-batches.
+    init : "random" (uniform over the range of the data), "sample", "pca", or an array like `weights_`.
+    topology : "rectangular", with eight neighbours a node, or "hexagonal", with six.
+    toroidal : whether opposite edges join.
+    metric : "euclidean", "cosine" (1 - cos) or "mahalanobis" (by the covariance of the training rows).
+    negative_weights : "refuse" them, train on their "absolute" size, or "drop" their rows.
+    track_topographic_error : whether `history_` holds it too, at the cost of a slower search.
+    cache_mb : memory, for each process, in which sorted rows are kept between epochs. The rest are read
+        again in every epoch.
+
+    Attributes
+    ----------
+    weights_ : (rows, columns, features), in the units of the data.
+    history_ : "quantization_error" and, if tracked, "topographic_error" after each epoch.
+    grid_ : the layout of the nodes.
+    metadata_ : what was given to `save`, on a loaded map.
+    """
+
+    def __init__(
+        self,
+        shape: tuple[int, int] = (60, 70),
+        epochs: int = 50,
+        random_state: int | np.random.RandomState | None = 0,
+        n_jobs: int | None = 1,
+        *,
+        batch_size: int | None = None,
+        sigma: float | tuple[float, float] | None = None,
+        learning_rate: float | tuple[float, float] | None = None,
+        schedule: str = "auto",
+        init: str | np.ndarray = "random",
+        topology: str = "rectangular",
+        toroidal: bool = False,
+        metric: str = "euclidean",
+        negative_weights: str = "refuse",
+        track_topographic_error: bool = False,
+        cache_mb: float = 320,
+    ) -> None:
+        self.shape = shape
+        self.epochs = epochs
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.batch_size = batch_size
+        self.sigma = sigma
+        self.learning_rate = learning_rate
+        self.schedule = schedule
+        self.init = init
+        self.topology = topology
+        self.toroidal = toroidal
+        self.metric = metric
+        self.negative_weights = negative_weights
+        self.track_topographic_error = track_topographic_error
+        self.cache_mb = cache_mb
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        checkpoint: PathLike | None = None,
+        on_epoch: Callable[[int], object] | None = None,
+    ) -> Self:
+        """Train on X, of shape (rows, features). A dask array stays on the active client's workers.
+
+        `checkpoint` names a file that is written after each epoch; if it exists, the fit resumes from it.
+        `on_epoch` is called with the number of epochs done.
+        """
+        if hasattr(X, "__dask_graph__"):
+            # The one import against the layers: only a caller who has dask loaded gets here.
+            from hepsom.cluster.training import active_client, fit_on_cluster
+
+            if (client := active_client()) is not None:
+                fit_on_cluster(
+                    self, X, sample_weight, client=client, checkpoint=checkpoint, on_epoch=on_epoch
+                )
+                return self
+        threads, cache_bytes = self._threads(), check_cache(self.cache_mb)
+        return self.fit_with(
+            lambda dataset: LocalEngine(dataset, threads, cache_bytes), X, sample_weight, checkpoint, on_epoch
+        )
+
+    def fit_with(
+        self,
+        make_engine: Callable[[Dataset], Engine],
+        X: Any,
+        sample_weight: Any = None,
+        checkpoint: PathLike | None = None,
+        on_epoch: Callable[[int], object] | None = None,
+    ) -> Self:
+        """`fit`, with the map-reduce over rows left to an engine of the caller's."""
+        settings, seed = check_settings(self.get_params()), self._seed()
+        # A fit that fails must not leave the previous map behind under the new data's description.
+        for name in ("weights_", "history_", "metadata_"):
+            vars(self).pop(name, None)
+        dataset = as_dataset(self, X, sample_weight, settings.negative_weights, fitting=True)
+        store = None
+        if checkpoint is not None:
+            store = Checkpoint(checkpoint, settings, seed, any_seed=self.random_state is None)
+            seed = store.seed
+
+        engine = make_engine(dataset)
+        plan = make_plan(engine, settings)
+        progress = store.resume(plan.survey) if store else None
+        progress = progress or Progress(initial_nodes(engine, plan, settings.init, seed), [])
+        batches = Batches(dataset, settings.batch_size, seed) if settings.batch_size else None
+        for progress in train(progress, plan, settings, engine.resident(plan.prepare), batches):  # noqa: B020
+            if store:
+                store.save(progress)
+            if on_epoch:
+                on_epoch(len(progress.errors))
+
+        self.grid_, self._space = plan.grid, plan.space
+        self.weights_ = plan.space.outward(progress.nodes).reshape(plan.grid.rows, plan.grid.cols, -1)
+        self.history_ = dict(zip(_ERRORS, np.array(progress.errors).T, strict=False))
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Each row's best node, as `row * columns + column`. Ties go to the lowest node."""
+        return self._for_each_row(X, np.intp, lambda part: part.best)
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
+        return self.fit(X, sample_weight=sample_weight).predict(X)
+
+    def transform(self, X: Any) -> np.ndarray:
+        """(rows, 2): the vertical and horizontal position of each row's best node, in grid steps."""
+        best = self.predict(X)
+        return self.grid_.positions()[best]
+
+    def distance(self, X: Any) -> np.ndarray:
+        """Each row's distance to its best node, in the map's metric."""
+        return self._for_each_row(X, np.float64, lambda part: self._space.distance(part.squared_distance))
+
+    def quantization_error(self, X: Any, sample_weight: Any = None) -> float:
+        """The mean distance from a row to its best node."""
+        return self._mean(X, sample_weight, lambda part: self._space.distance(part.squared_distance))
+
+    def topographic_error(self, X: Any, sample_weight: Any = None) -> float:
+        """The share of rows whose best and second-best nodes are not neighbours."""
+        return self._mean(X, sample_weight, lambda part: self.grid_.apart(part.best, part.second), two=True)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Minus the quantization error, so that more is better."""
+        return -self.quantization_error(X, sample_weight)
+
+    def u_matrix(self) -> np.ndarray:
+        """(rows, columns): each node's mean distance to its neighbours, in the map's metric."""
+        nodes = self._nodes()
+        return self.grid_.mean_neighbour_gap(nodes, self._space.distance)
+
+    def neighbours(self) -> list[np.ndarray]:
+        """For each node, the nodes that touch it on the grid."""
+        check_is_fitted(self)
+        return self.grid_.neighbours()
+
+    def save(self, path: PathLike, metadata: dict[str, Any] | None = None) -> None:
+        """Write the map to exactly this path, with any JSON `metadata`. A loaded map keeps its own."""
+        check_is_fitted(self)
+        parameters = self.get_params()
+        if isinstance(self.random_state, np.random.RandomState):
+            parameters["random_state"] = None
+        header = {
+            "parameters": parameters,
+            "grid": asdict(self.grid_),
+            "space": asdict(self._space),
+            "history": self.history_,
+            "feature_names": getattr(self, "feature_names_in_", None),
+            "metadata": getattr(self, "metadata_", {}) if metadata is None else metadata,
+        }
+        write_archive(path, "map", header, {"weights": self.weights_})
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        """Read a map that `save` wrote. No code in the file can run."""
+        header, arrays = read_archive(path, "map")
+        try:
+            som = cls(**{name: _restore(name, value) for name, value in header["parameters"].items()})
+            som.grid_ = Grid(**header["grid"])
+            som._space = Space(
+                **{k: np.array(v) if isinstance(v, list) else v for k, v in header["space"].items()}
+            )
+            som.n_features_in_ = len(som._space.origin)
+            som.weights_ = arrays["weights"]
+            som.history_ = {name: np.array(values) for name, values in header["history"].items()}
+            som.metadata_ = header["metadata"]
+            if header["feature_names"] is not None:
+                som.feature_names_in_ = np.array(header["feature_names"], dtype=object)
+            som._nodes()
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise MapError(f"The map {path} is incomplete ({error}). Restore it or train again.") from None
+        return som
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "weights_")
+
+    @property
+    def _n_features_out(self) -> int:
+        check_is_fitted(self)
+        return 2
+
+    def _threads(self) -> int:
+        return check_threads(self.n_jobs)
+
+    def _seed(self) -> int:
+        state = self.random_state
+        if isinstance(state, Integral) and int(state) >= 0:
+            return int(state)
+        if state is None or isinstance(state, np.random.RandomState):
+            return int(check_random_state(state).randint(2**31 - 1))
+        raise MapError(f"random_state must be a whole number from 0, a RandomState or None, not {state!r}.")
+
+    def _nodes(self) -> np.ndarray:
+        """`weights_` as they stand now, in the working space."""
+        check_is_fitted(self)
+        expected = (self.grid_.rows, self.grid_.cols, self.n_features_in_)
+        if self.weights_.shape != expected or not np.isfinite(self.weights_).all():
+            raise MapError(f"weights_ must be finite and of shape {expected}.")
+        return self._space.inward(self.weights_.reshape(self.grid_.n_nodes, -1), name="weights_")
+
+    def _project(
+        self, X: Any, sample_weight: Any = None, two: bool = False
+    ) -> tuple[int, Iterator[Projection]]:
+        nodes = self._nodes()
+        dataset = as_dataset(
+            self, X, sample_weight, choice("negative_weights", self.negative_weights), fitting=False
+        )
+        return dataset.n_rows, project(dataset, nodes, self._space, self._threads(), two=two)
+
+    def _for_each_row(self, X: Any, dtype: type, value: Callable[[Projection], np.ndarray]) -> np.ndarray:
+        n_rows, parts = self._project(X)
+        values: np.ndarray = np.empty(n_rows, dtype)
+        for part in parts:
+            values[part.rows] = value(part)
+        return values
+
+    def _mean(
+        self, X: Any, sample_weight: Any, value: Callable[[Projection], np.ndarray], two: bool = False
+    ) -> float:
+        total = weight = 0.0
+        for part in self._project(X, sample_weight, two)[1]:
+            total += float((part.weights * value(part)).sum())
+            weight += float(part.weights.sum())
+        if not weight:
+            raise MapError("There is no row with weight to average over.")
+        return total / weight
+
+
+def _restore(name: str, value: Any) -> Any:
+    """A parameter as it was before JSON made a list of it."""
+    if not isinstance(value, list):
+        return value
+    return np.array(value) if name == "init" else tuple(value)

@@ -1,0 +1,107 @@
+"""What one pass over the rows tells before training: their range, a fingerprint, and a random sample."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numba import float64, int64, uint64
+
+from hepsom.som.compiling import helper, kernel, reads, writes
+from hepsom.som.data import Chunk
+from hepsom.som.space import unit_rows
+
+_PIECE_ROWS = 4096  # converted to float64 at a time, to stay in the CPU's cache
+
+
+@helper
+def _scramble(word: np.uint64) -> np.uint64:
+    """The SplitMix64 output function."""
+    word = (word ^ (word >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    word = (word ^ (word >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return word ^ (word >> np.uint64(31))
+
+
+@kernel(reads(float64, 2), reads(uint64, 2), reads(float64), reads(uint64), int64, writes(float64, 2))
+def _inspect(
+    values: np.ndarray,
+    value_bits: np.ndarray,
+    weights: np.ndarray,
+    weight_bits: np.ndarray,
+    first_row: int,
+    corners: np.ndarray,
+) -> np.uint64:
+    """Widen `corners` to the rows that have weight, and return the sum of one hash for each row."""
+    total = np.uint64(0)
+    for i in range(len(values)):
+        word = _scramble(np.uint64(first_row + i + 1)) ^ weight_bits[i]
+        for k in range(values.shape[1]):
+            word = (word ^ (word >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15) + value_bits[i, k]
+        total += _scramble(word)
+        if weights[i] > 0:
+            for k in range(values.shape[1]):
+                corners[0, k] = min(corners[0, k], values[i, k])
+                corners[1, k] = max(corners[1, k], values[i, k])
+    return total
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Surveys of chunks add up to the survey of the whole, however it was cut."""
+
+    low: np.ndarray  # over rows that have weight
+    high: np.ndarray
+    n_weighted: int
+    largest_weight: float
+    fingerprint: int  # of every value and weight, and of their order
+
+    def __add__(self, other: "Survey") -> "Survey":
+        return Survey(
+            np.minimum(self.low, other.low),
+            np.maximum(self.high, other.high),
+            self.n_weighted + other.n_weighted,
+            max(self.largest_weight, other.largest_weight),
+            (self.fingerprint + other.fingerprint) % 2**64,
+        )
+
+
+def survey(chunk: Chunk, *, cosine: bool) -> Survey:
+    corners = np.array([[np.inf], [-np.inf]]).repeat(chunk.values.shape[1], axis=1)
+    fingerprint = 0
+    for start in range(0, len(chunk.values), _PIECE_ROWS):
+        values = chunk.values[start : start + _PIECE_ROWS].astype(np.float64, copy=False)
+        weights = chunk.weights[start : start + _PIECE_ROWS]
+        first_row = chunk.first_row + start
+        if cosine:
+            values = unit_rows(values, first_row, needed=weights > 0)
+        fingerprint += _inspect(
+            values, values.view(np.uint64), weights, weights.view(np.uint64), first_row, corners
+        )
+    low, high = corners + 0.0  # whether -0.0 or 0.0 came first must not matter
+    return Survey(
+        low, high, int(np.count_nonzero(chunk.weights)), float(chunk.weights.max()), fingerprint % 2**64
+    )
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The `size` rows that drew the lowest tickets, in the order of their tickets."""
+
+    size: int
+    tickets: np.ndarray
+    values: np.ndarray
+
+    def __add__(self, other: "Sample") -> "Sample":
+        tickets = np.concatenate([self.tickets, other.tickets])
+        kept = np.argsort(tickets, kind="stable")[: self.size]
+        return Sample(self.size, tickets[kept], np.concatenate([self.values, other.values])[kept])
+
+
+def sample(chunk: Chunk, *, size: int, seed: int, largest_weight: float) -> Sample:
+    """Draw rows without replacement, heavier ones first. A ticket depends on the row's number alone."""
+    bits = np.random.PCG64(seed)
+    bits.advance(chunk.first_row)
+    draws = np.random.Generator(bits).random(len(chunk.values))
+    rows = np.flatnonzero(chunk.weights)
+    with np.errstate(over="ignore", divide="ignore"):
+        tickets = -np.log1p(-draws[rows]) / (chunk.weights[rows] / largest_weight)
+    kept = np.argsort(tickets, kind="stable")[:size]
+    return Sample(size, tickets[kept], chunk.values[rows[kept]].astype(np.float64))

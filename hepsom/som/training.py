@@ -1,0 +1,67 @@
+"""The one training loop, and its update rule."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from hepsom.som.blocks import Plan, Sums
+from hepsom.som.data import Chunk
+from hepsom.som.engines import Round
+from hepsom.som.search import searchable
+from hepsom.som.settings import Settings
+from hepsom.som.space import unit_rows
+
+
+class Progress(NamedTuple):
+    """A fit after some whole epochs: all that is needed to go on."""
+
+    nodes: np.ndarray  # (nodes, features), in the working space
+    errors: list[list[float]]  # after each epoch: quantization error, then topographic error if tracked
+
+
+def update(nodes: np.ndarray, smoothed: np.ndarray, eta: float, floor: float) -> np.ndarray:
+    """W += eta (numerator - denominator W) / max(denominator, floor).
+
+    With eta = 1 and floor = 0 this is Kohonen's batch map. With one row and floor = 1 it is the online
+    rule, the paper's Eq. 1. A node that no row reaches stays where it is.
+    """
+    numerator, denominator = smoothed[:, :-1], smoothed[:, -1:]
+    divisor = np.maximum(denominator, max(floor, np.finfo(float).tiny))
+    return nodes * (1 - eta * (denominator / divisor)) + numerator * (eta / divisor)
+
+
+def train(
+    start: Progress,
+    plan: Plan,
+    settings: Settings,
+    run_round: Round,
+    batches: Callable[[int], Iterable[Chunk]] | None,
+) -> Iterator[Progress]:
+    """Yield the progress after each remaining epoch. Without `batches`, an epoch is one update."""
+    nodes, errors = start
+    if len(errors) == settings.epochs:
+        return
+    n_rows = plan.survey.n_weighted
+    batch_rows = min(settings.batch_size or n_rows, n_rows)
+    steps = -(-n_rows // batch_rows)
+    # One round gives both the errors of the map as it stands and the sums for its next full update.
+    whole: Sums = run_round(partial(plan.sums, searchable(nodes)))
+    # The weight of an average row for small batches, fading to nothing as a batch grows to all rows.
+    floor = whole.total_weight / n_rows * (1 - batch_rows / n_rows)
+
+    for epoch in range(len(errors), settings.epochs):
+        chunks: Iterable[Chunk | None] = batches(epoch) if batches and steps > 1 else [None]
+        for step, chunk in enumerate(chunks, start=epoch * steps):
+            parts = (
+                whole.by_node if chunk is None else plan.winner_sums(searchable(nodes), plan.prepare(chunk))
+            )
+            eta, sigma = settings.at(step, settings.epochs * steps)
+            moved = update(nodes, plan.grid.smooth(parts[..., 0] + parts[..., 1], sigma), eta, floor)
+            if settings.metric == "cosine":  # rows that cancel give no direction
+                moved = unit_rows(np.where(moved.any(axis=1, keepdims=True), moved, nodes))
+            nodes = moved
+        whole = run_round(partial(plan.sums, searchable(nodes)))
+        errors = [*errors, plan.mean_errors(whole)]
+        yield Progress(nodes, errors)
