@@ -3,7 +3,7 @@
     sudo .venv/bin/python slurm/sandbox.py .venv/bin/hepsom submit quick --site slurm --out run --wait
 
 It lives in a network namespace that has only loopback, so nothing outside can reach it, and it ends with the
-command (a shell if none is given). Needs root and Debian's slurmctld, slurmd, slurm-client, munge and iproute2.
+command (a shell if none is given). Needs root, iproute2, slurmctld, slurmd, slurm-client and munge.
 """
 
 import contextlib
@@ -46,7 +46,10 @@ class Sandbox:
 def why_unavailable() -> str | None:
     if missing := [program for program in PROGRAMS if not shutil.which(program)]:
         return f"SLURM's sandbox needs {', '.join(missing)}"
-    if os.geteuid() or subprocess.run(["unshare", "--net", "--mount", "true"], capture_output=True).returncode:
+    if (
+        os.geteuid()
+        or subprocess.run(["unshare", "--net", "--mount", "true"], capture_output=True).returncode
+    ):
         return "SLURM's sandbox needs root, and the right to make namespaces"
     return None
 
@@ -56,7 +59,7 @@ def configuration(home: Path) -> str:
     settings = {
         "ClusterName": "sandbox",
         "SlurmctldHost": f"{host}(127.0.0.1)",
-        "AuthInfo": f"socket={home}/munge.socket,cred_expire=5",  # also the pause before a requeued job starts
+        "AuthInfo": f"socket={home}/munge.socket,cred_expire=5",  # also the pause before a requeued start
         "StateSaveLocation": home,
         "SlurmctldPidFile": home / "slurmctld.pid",
         "SlurmdPidFile": home / "%n.pid",
@@ -72,7 +75,9 @@ def configuration(home: Path) -> str:
     }
     lines = [f"{name}={value}" for name, value in settings.items()]
     for port, node in enumerate(NODES, start=6820):
-        lines.append(f"NodeName={node} NodeHostname={host} NodeAddr=127.0.0.1 Port={port} CPUs=9 RealMemory=32768")
+        lines.append(
+            f"NodeName={node} NodeHostname={host} NodeAddr=127.0.0.1 Port={port} CPUs=9 RealMemory=32768"
+        )
     lines.append("PartitionName=batch Nodes=ALL MaxTime=2:00:00 Default=YES")
     lines.append("PartitionName=short Nodes=ALL MaxTime=10")
     lines.append("PartitionName=closed Nodes=ALL State=DOWN")
@@ -96,25 +101,44 @@ def running_slurm() -> Iterator[Sandbox]:
         def start(*command: object) -> subprocess.Popen:
             words = [*DIES_WITH_US, *map(str, command)]
             process = subprocess.Popen(
-                words, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+                words,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
             )
             stack.callback(_stop, process)
             return process
 
         # SLURM looks addresses up with AI_ADDRCONFIG, for which 127.0.0.1 alone does not count as IPv4.
-        network = 'ip link set lo up && ip address add 127.0.0.2/8 dev lo && touch "$0" && exec sleep infinity'
+        network = (
+            'ip link set lo up && ip address add 127.0.0.2/8 dev lo && touch "$0" && exec sleep infinity'
+        )
         holder = start("unshare", "--net", "sh", "-c", network, home / "network")
         sandbox = Sandbox(["nsenter", f"--net=/proc/{holder.pid}/ns/net"], environment, home / "node-local")
         try:
             _wait_until((home / "network").exists, "the network namespace was not made")
             files = {"key-file": "key", "socket": "socket", "pid-file": "pid", "seed-file": "seed"}
-            start(*sandbox.prefix, "munged", "--foreground", *(f"--{o}={home}/munge.{f}" for o, f in files.items()))
+            start(
+                *sandbox.prefix,
+                "munged",
+                "--foreground",
+                *(f"--{o}={home}/munge.{f}" for o, f in files.items()),
+            )
             _wait_until((home / "munge.socket").exists, "munged did not start")
             start(*sandbox.prefix, "slurmctld", "-D", "-c")
             for node in NODES:
                 own_disk = 'mount -t tmpfs tmpfs "$0" && exec slurmd -D -N "$1"'
                 start(*sandbox.prefix, "unshare", "--mount", "sh", "-c", own_disk, sandbox.node_local, node)
-            idle = ("sinfo", "--noheader", "--partition=batch", "--states=idle", "--responding", "--format=%D")
+            idle = (
+                "sinfo",
+                "--noheader",
+                "--partition=batch",
+                "--states=idle",
+                "--responding",
+                "--format=%D",
+            )
             _wait_until(lambda: sandbox.call(*idle) == str(len(NODES)), "the nodes did not come up")
         except RuntimeError as error:
             raise RuntimeError(f"{error}\n{(home / 'daemons.log').read_text()}") from error

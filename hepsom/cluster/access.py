@@ -75,9 +75,7 @@ class Access:
                     )
                 file.write(self.encode())
         except OSError as error:
-            raise StoreError(
-                f"cannot write {path}: {error.strerror}. Free some space and run again"
-            ) from error
+            raise StoreError.unwritable(path, error) from error
 
     @classmethod
     def decode(cls, line: bytes) -> "Access":

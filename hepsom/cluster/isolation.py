@@ -11,6 +11,7 @@ import sys
 import tempfile
 import threading
 from dataclasses import dataclass
+from importlib import metadata
 from multiprocessing.connection import Pipe
 from pathlib import Path
 
@@ -32,6 +33,7 @@ class Limits:
     scratch: str | None
     seconds: float
     memory_bytes: int
+    versions: dict[str, str]  # the driver's
 
 
 class TaskProcess:
@@ -92,6 +94,7 @@ def run_isolated(call: bytes, limits: Limits) -> Outcome:
     if slot not in _processes:
         try:
             _require_shared(limits.run)
+            _require_versions(limits.versions)
             _processes[slot] = TaskProcess(limits.scratch)
         except ClusterError as error:
             return Outcome(refusal=error)
@@ -110,6 +113,26 @@ def _require_shared(private: Path) -> None:
             f"{private.parent.parent} is not shared with {socket.gethostname()}, where a worker runs. "
             "Choose an output folder on a file system that all nodes see"
         )
+
+
+def _require_versions(wanted: dict[str, str]) -> None:
+    for package, found in versions().items():
+        if found != wanted[package]:
+            raise ClusterError(
+                f"the worker on {socket.gethostname()} has {package} {found} and the driver "
+                f"{wanted[package]}, so its parts would differ; run both in one Python environment"
+            )
+
+
+def versions() -> dict[str, str]:
+    """Of the packages that decide what a part holds."""
+    found = {}
+    for package in ("hepsom", "pythia8mc", "fastjet"):
+        try:
+            found[package] = metadata.version(package)
+        except metadata.PackageNotFoundError:
+            found[package] = "(none)"
+    return found
 
 
 def stop_task_processes(run: Path) -> None:

@@ -41,7 +41,7 @@ def private_folder(path: Path) -> Iterator[None]:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.mkdir(mode=0o700)
     except OSError as error:
-        raise StoreError(f"cannot create {path}: {error.strerror}. Free some space and run again") from error
+        raise StoreError.unwritable(path, error) from error
     cleanup = Cleanup('rm -rf -- "$1"', path)
     try:
         yield

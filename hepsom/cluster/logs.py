@@ -20,9 +20,7 @@ def open_log(path: Path) -> BinaryIO:
         path.parent.mkdir(parents=True, exist_ok=True)
         return path.open("ab")
     except OSError as error:
-        raise StoreError(
-            f"cannot write {path}: {error.strerror}. Free some space or fix the permissions, then run again"
-        ) from error
+        raise StoreError.unwritable(path, error) from error
 
 
 def read_tail(path: Path) -> str:

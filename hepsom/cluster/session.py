@@ -7,12 +7,13 @@ import sys
 import threading
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
+from hepsom.cluster.calls import Calls
 from hepsom.cluster.dispatch import Dispatcher, Failure
-from hepsom.cluster.isolation import Limits
+from hepsom.cluster.isolation import Limits, versions
 from hepsom.cluster.launch import borrow, launch, private_folder, wanted_workers
 from hepsom.cluster.logs import log_folder, open_log
 from hepsom.cluster.progress import progress_display
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
     from distributed import Client
 
 log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
 
 STATE_SECONDS = 5
 REFRESH_SECONDS = 0.25
@@ -48,8 +51,8 @@ class Cluster:
     ) -> None:
         self._site, self._folder, self._scheduler, self._stack = site, folder, scheduler, stack
         private = log_folder(folder) / f".run-{uuid.uuid4().hex}"
-        self._limits = Limits(private, site.scratch, 60 * site.task_minutes, site.memory_bytes)
-        self._state = RunState()
+        self._limits = Limits(private, site.scratch, 60 * site.task_minutes, site.memory_bytes, versions())
+        self._state = RunState(slurm=site.launch != "local" and not scheduler)
 
     @cached_property
     def workers(self) -> int:
@@ -63,7 +66,7 @@ class Cluster:
         """A client with at least one worker. On a queue, more may join and leave at any time."""
         client, watch = self._started
         self._show_dashboard(client)
-        self._await_workers(watch)
+        watch.await_workers(1)
         return client
 
     def run(self, plans: Sequence[Plan]) -> None:
@@ -75,7 +78,7 @@ class Cluster:
         client, watch = self._started
         if self._site.launch != "local":
             self._show_dashboard(client)
-        self._await_workers(watch)
+        watch.await_workers(1)
         dispatcher.submit(client, watch.workers)
         self._show_dashboard(client)
         with progress_display() as display:
@@ -97,6 +100,17 @@ class Cluster:
                 "Finished parts are kept: repeat the command to go on"
             ) from None
 
+    def map(self, group: str, calls: Sequence[Callable[[], Result]]) -> list[Result]:
+        """The results of independent calls, in order."""
+        plan = Calls(group, calls)
+        self.run([plan])
+        return [plan.results[number] for number in range(len(calls))]
+
+    def await_all_workers(self) -> None:
+        """For timing only: real work starts with the first worker."""
+        _, watch = self._started
+        watch.await_workers(self.workers)
+
     @cached_property
     def _started(self) -> tuple["Client", Watch]:
         site, stack = self._site, self._stack
@@ -114,11 +128,6 @@ class Cluster:
         queued = site.launch == "jobs" or pool is None
         patience = 3600 * site.slurm.queue_hours if queued else START_SECONDS
         return client, stack.enter_context(Watch(client, pool, patience, self._note_look))
-
-    def _await_workers(self, watch: Watch) -> None:
-        while not watch.workers:
-            watch.check()
-            time.sleep(0.01)
 
     def _show_dashboard(self, client: "Client") -> None:
         from hepsom.cluster.scheduler import mount_dashboard

@@ -27,6 +27,8 @@ class RunState(BaseModel):
     updated: float = 0
     host: str = Field(default_factory=socket.gethostname)
     job: str | None = Field(default_factory=lambda: os.environ.get("SLURM_JOB_ID"))
+    slurm: bool = False
+    """Whether its workers come from SLURM."""
     dashboard: str | None = None
     workers: int = 0
     waiting_for: str | None = None

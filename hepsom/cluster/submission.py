@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hepsom.cluster import slurm
 from hepsom.cluster.jobs import script_for
-from hepsom.cluster.logs import log_folder, open_log
+from hepsom.cluster.logs import last_lines, log_folder, open_log
 from hepsom.cluster.scripts import (
     Command,
     TimeRequest,
@@ -61,23 +61,26 @@ def queue_driver(script: str, folder: Folder) -> str:
     return job_id
 
 
-def follow(job_id: str, folder: Folder, queue_seconds: float) -> int:
+def follow(job_id: str, folder: Folder, queue_seconds: float, show_log: bool = True) -> int:
     """Copy a driver's log to stderr until the job ends, through any requeue. Returns its exit status."""
     start = last_running = time.monotonic()
     shown, next_reminder = 0, start + 5
     while True:
         job = _look_at(job_id, patience=30)
-        shown = _show_from(driver_log(folder, job_id), shown)
+        if show_log:
+            shown = _show_from(driver_log(folder, job_id), shown)
         now = time.monotonic()
         if job.state in slurm.ENDED:
             if job.state != "COMPLETED":
                 log.warning("job %s ended as %s", job_id, job.state)
+            if show_log and job.state == "FAILED" and not shown:
+                log.warning("%s", last_lines(driver_log(folder, job_id)))
             return slurm.exit_status(job)
         if job.state != "PENDING":
             last_running = now
         elif now - last_running > queue_seconds:
             raise ClusterError(f"{job} after {queue_seconds / 60:.4g} minutes; no longer waiting for it")
-        elif now > next_reminder:
+        if now > next_reminder and (job.state == "PENDING" or not show_log):
             log.info("%s", job)
             next_reminder = now + REMINDER_SECONDS
         time.sleep(min(max((now - start) / 30, 0.5), MAX_POLL_SECONDS))

@@ -38,6 +38,17 @@ class Watch:
         if self.error:
             raise self.error
 
+    def await_workers(self, count: int) -> None:
+        start = reminded = time.monotonic()
+        while self.workers < count:
+            self.check()
+            time.sleep(EAGER_SECONDS)
+            if self.workers and (now := time.monotonic()) - reminded > REMINDER_SECONDS:
+                if now - start > self._patience:
+                    raise ClusterError(f"only {self.workers} of {count} workers came; ask for fewer")
+                log.info("waiting for workers: %d of %d are here", self.workers, count)
+                reminded = now
+
     def __enter__(self) -> Self:
         self._thread.start()
         return self

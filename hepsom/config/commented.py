@@ -1,7 +1,7 @@
 """A card or site profile as TOML to edit: every setting with its value, commented out, under its meaning."""
 
 import textwrap
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import tomli_w
@@ -11,14 +11,12 @@ WIDTH = 100
 HOW_TO_EDIT = "# To change a setting, remove the # before its name. One with no value is unset.\n"
 
 
-def commented_toml(settings: BaseModel, heading: str = "", active: Collection[str] = ()) -> str:
-    """`heading` comes first, as it is. The top-level keys in `active` are not commented out."""
-    return HOW_TO_EDIT + heading + "\n".join(_table(settings, (), active, explained=set())) + "\n"
+def commented_toml(settings: BaseModel, heading: str = "", keep_set: bool = False) -> str:
+    """`heading` comes first, as it is. With `keep_set`, the settings that were given stay in force."""
+    return HOW_TO_EDIT + heading + "\n".join(_table(settings, (), keep_set, explained=set())) + "\n"
 
 
-def _table(
-    section: BaseModel, path: tuple[str, ...], active: Collection[str], explained: set[type]
-) -> Iterator[str]:
+def _table(section: BaseModel, path: tuple[str, ...], keep_set: bool, explained: set[type]) -> Iterator[str]:
     """Of several tables of one kind, such as samples, only the first explains its keys."""
     explain = type(section) not in explained
     explained.add(type(section))
@@ -35,10 +33,10 @@ def _table(
             if explain:
                 yield from ["", *_comment(field.description)]
             text = f" {_inline(values[name])}" if name in values else ""
-            yield f"{'' if name in active else '#'}{name} ={text}"
+            yield f"{'' if keep_set and name in section.model_fields_set else '#'}{name} ={text}"
     for names, table, description in tables:
         yield from ["", *_comment(description), f"[{'.'.join(map(_key, names))}]"]
-        yield from _table(table, names, (), explained)
+        yield from _table(table, names, keep_set, explained)
 
 
 def _comment(text: str | None) -> list[str]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from hepsom.cluster.isolation import Limits, run_isolated, stop_task_processes
+from hepsom.cluster.isolation import Limits, run_isolated, stop_task_processes, versions
 from tests.cluster import work
 
 
@@ -14,8 +14,10 @@ def attempt(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
     monkeypatch.setenv("NODE_DISK", str(tmp_path))
 
-    def attempt(call, seconds=60, scratch="$NODE_DISK/scratch", run=tmp_path):
-        return run_isolated(pickle.dumps(call), Limits(run, scratch, seconds, memory_bytes=200 << 20))
+    def attempt(call, seconds=60, scratch="$NODE_DISK/scratch", run=tmp_path, **driver_has):
+        return run_isolated(
+            pickle.dumps(call), Limits(run, scratch, seconds, 200 << 20, versions() | driver_has)
+        )
 
     yield attempt
     stop_task_processes(tmp_path)
@@ -65,3 +67,7 @@ def test_an_unset_variable_in_scratch_is_refused(attempt):
 
 def test_a_worker_that_cannot_see_the_output_folder_refuses_to_work(attempt, tmp_path):
     assert "is not shared with" in str(attempt(os.getpid, run=tmp_path / "out" / "logs" / "run").refusal)
+
+
+def test_a_worker_with_another_pythia_refuses_to_work(attempt):
+    assert "and the driver 8.0" in str(attempt(os.getpid, pythia8mc="8.0").refusal)

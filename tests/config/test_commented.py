@@ -23,5 +23,5 @@ def test_a_card_means_the_same_with_its_settings_commented_out_or_in(tmp_path, p
 
 def test_awkward_text_survives(tmp_path):
     site = Site(launch="srun", slurm=Slurm(setup=('echo "a\\b" # ü', "x='y'")))
-    (tmp_path / "site.toml").write_text(uncommented(commented_toml(site, active={"launch"})))
+    (tmp_path / "site.toml").write_text(commented_toml(site, keep_set=True))
     assert load_site(str(tmp_path / "site.toml")) == site

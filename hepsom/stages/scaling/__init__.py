@@ -1,0 +1,1 @@
+"""Scaling studies: how the time for generation and training depends on workers and size."""
