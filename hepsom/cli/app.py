@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from hepsom.cli import cutflow, workflow
+from hepsom.cli import check, cutflow, init, scaling, status, submit, workflow
 from hepsom.errors import HepsomError
 
 app = typer.Typer(
@@ -35,6 +35,11 @@ app.command()(workflow.train)
 app.command()(workflow.analyse)
 app.command()(workflow.report)
 app.command()(cutflow.cutflow)
+app.command()(init.init)
+app.command()(check.check)
+app.command()(submit.submit)
+app.command()(status.status)
+app.command()(scaling.scaling)
 
 
 def main() -> None:
