@@ -1,10 +1,11 @@
 """The features that depend on a jet's tags. docs/analysis.md defines them."""
 
-import numba
 import numpy as np
+from numba import float64, int8, int64, types
 
 from hepsom.config.analysis import Features
 from hepsom.records import BOTTOM, CHARM, LIGHT, Columns, Jets
+from hepsom.som.compiling import helper, kernel, reads, writes
 
 COUNTS = ("n_b", "n_c", "n_light")
 TAG_FEATURES = (*COUNTS, "pt_b", "pt_c", "de_b1", "de_b2", "de_c", "dx_cj", "dx_bj", "dx_cb", "m_bb")
@@ -33,7 +34,10 @@ def tag_features(jets: Jets, rows: np.ndarray, tags: np.ndarray, settings: Featu
     }
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(
+    *(reads(float64, 2), reads(int64), reads(float64), reads(float64)),
+    *(reads(int64), reads(int8), types.UniTuple(float64, 4), writes(float64, 2)),
+)
 def _fill(
     momentum: np.ndarray,
     offsets: np.ndarray,
@@ -78,7 +82,7 @@ def _fill(
         out[10, i] = _mass_drop(momentum, c, b, jet_mass[jet])
 
 
-@numba.njit(cache=True)
+@helper
 def _light_subjet(
     momentum: np.ndarray, tags: np.ndarray, shift: int, first: int, end: int, b: int, c: int, fit: Fit
 ) -> int:
@@ -104,21 +108,21 @@ def _light_subjet(
     return best
 
 
-@numba.njit(cache=True)
+@helper
 def _chi_square(momentum: np.ndarray, j: int, k: int, b: int, fit: Fit) -> float:
     w_mass, w_width, top_mass, top_width = fit
     w_term = ((_mass(momentum, j, k, ABSENT) - w_mass) / w_width) ** 2
     return w_term if b == ABSENT else w_term + ((_mass(momentum, j, k, b) - top_mass) / top_width) ** 2
 
 
-@numba.njit(cache=True)
+@helper
 def _mass_drop(momentum: np.ndarray, i: int, j: int, jet_mass: float) -> float:
     if i == ABSENT or j == ABSENT or jet_mass <= 0:
         return 0.0
     return 1 - _mass(momentum, i, j, ABSENT) / jet_mass
 
 
-@numba.njit(cache=True)
+@helper
 def _mass(momentum: np.ndarray, i: int, j: int, k: int) -> float:
     """Invariant mass of subjets i, j and, unless it is absent, k."""
     square = 0.0

@@ -2,11 +2,12 @@
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
+from numba import float64, int8, int64
 
 from hepsom.config.analysis import Rate, Tagger, Tagging
 from hepsom.records import BOTTOM, CHARM, LIGHT, Columns
+from hepsom.som.compiling import kernel, reads, writes
 
 
 class TagOutcomes(NamedTuple):
@@ -70,7 +71,9 @@ def _first_of(is_b: np.ndarray, is_c: np.ndarray) -> np.ndarray:
     return np.where(is_b, BOTTOM, np.where(is_c, CHARM, LIGHT)).astype(np.int8)
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel(
+    reads(int64), *[reads(float64)] * 3, float64, reads(int64), writes(int64), writes(float64), writes(int8)
+)
 def _comb(
     offsets: np.ndarray,
     as_b: np.ndarray,

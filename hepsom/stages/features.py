@@ -51,7 +51,7 @@ def tag_outcomes(jets: Jets, card: Card, manifest: Manifest, tagging: Tagging) -
     A jet's rows are adjacent and in one batch. Where tags are not weighted, there is one row a jet.
     """
     if not jets.subjets:
-        yield jets.columns
+        yield dict(jets.columns)
     elif not (tagging.weighted and uses_tagger(jets)):
         tags = _drawn_tags(jets, card, manifest, tagging)
         yield jets.columns | tag_features(jets, np.arange(len(jets)), tags, card.features)

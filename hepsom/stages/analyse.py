@@ -1,0 +1,211 @@
+"""From the map and the stored samples to results.json."""
+
+import json
+import platform
+import re
+import time
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any
+
+import numpy as np
+
+from hepsom.config.analysis import PAPER_REGIONS, Analysis
+from hepsom.config.card import Card
+from hepsom.config.samples import Stream
+from hepsom.stages.clusters import Clustering, find_clusters
+from hepsom.stages.counting import M_BB_EDGES, Counter
+from hepsom.stages.features import training_share
+from hepsom.stages.results import Streams, inputs_key, read_results, stored_samples
+from hepsom.stages.train import TrainedMap, load_map
+from hepsom.stats import paper
+from hepsom.stats.quality import cluster_scores, k_means_labels
+from hepsom.stats.results import MapResult, Results, SampleResult, rounded
+from hepsom.stats.search import Search
+from hepsom.stats.yields import Yields
+from hepsom.store.files import write_atomically
+from hepsom.store.folder import Folder
+from hepsom.store.manifest import Manifest
+
+__all__ = ["analyse", "read_results"]
+
+LIBRARIES = (
+    "hepsom",
+    "pythia8mc",
+    "fastjet",
+    "numpy",
+    "numba",
+    "scipy",
+    "scikit-learn",
+    "zarr",
+    "distributed",
+)
+
+
+def analyse(folder: Folder, card: Card) -> Results:
+    """Cluster the map, count every stored sample, and write results.json."""
+    started = time.process_time()
+    stored = stored_samples(folder, card)
+    trained = load_map(folder, card)
+    counter = Counter(folder, card, trained, find_clusters(folder, card, trained))
+
+    left_out = {
+        region: f"Region {region} is left out: sample {name} has no column {variable}."
+        for name, streams in stored.items()
+        for region, variable in counter.lacking_variables(_for_yields(streams)).items()
+    }
+    regions = [region for region in card.analysis.regions if region not in left_out]
+    yields = {name: counter.yields(_for_yields(streams), regions) for name, streams in stored.items()}
+    missing = [name for name in card.samples if name not in stored]
+    needed = [name for name in missing if card.sample(name).role in ("signal", "background")]
+    search = Search(yields, needed, card.analysis)
+    headline = _headline_region(card.analysis, regions)
+
+    results = Results(
+        luminosity=card.analysis.luminosity,
+        tagger=card.tagging.label,
+        weighted_tags=card.tagging.weighted,
+        background_systematic=card.analysis.background_systematic,
+        notes=[*_notes(card, stored, yields, missing), *left_out.values()],
+        missing_samples=missing,
+        comparable_with_paper=_is_paper_search(card, regions),
+        headline_region=headline,
+        regions={region: search.in_region(region) for region in regions},
+        walk=search.walk(headline, card.tagging.label) if headline else [],
+        m_bb_edges=M_BB_EDGES.tolist(),
+        samples={name: _sample_result(counter, stored[name], yields[name]) for name in stored},
+        map=_map_result(trained, counter.clustering, card.seed),
+        provenance=_provenance(folder, card, stored, time.process_time() - started),
+    )
+    write_atomically(folder.results_file, _as_json(results))
+    return results
+
+
+def _for_yields(streams: Streams) -> Manifest:
+    return streams.get("preselected") or streams["selected"]
+
+
+def _headline_region(settings: Analysis, regions: list[str]) -> str | None:
+    return next((name for name in (settings.headline_region, "SR-II", *regions) if name in regions), None)
+
+
+def _sample_result(counter: Counter, streams: Streams, yields: Yields) -> SampleResult:
+    manifest, sample = _for_yields(streams), yields.sample
+    # The paper validates the map on unseen jets of the samples that it was trained on.
+    projected = streams["selected"] if manifest.sample in counter.card.map.samples else manifest
+    return SampleResult(
+        label=sample.label or manifest.sample,
+        role=sample.role,
+        stream=manifest.stream,
+        generated=manifest.generated,
+        held_out=1 - training_share(counter.card, manifest),
+        cross_section_fb=yields.cross_section_fb,
+        branching=sample.branching,
+        lepton_flavours=sample.lepton_flavours,
+        assignments=sample.assignments,
+        produced=yields.produced(),
+        produced_paper_convention=yields.produced(paper_convention=True),
+        cut_flow=yields.cut_flow(),
+        factorised=yields.sums.factorised,
+        regions={
+            region: yields.in_region(region, counter.clustering.paper_names) for region in yields.sums.regions
+        },
+        projection=counter.projection(projected),
+    )
+
+
+def _map_result(trained: TrainedMap, clustering: Clustering, seed: int) -> MapResult:
+    som, survey = trained.som, clustering.survey
+    rows, columns, features = som.weights_.shape
+    planes = trained.minimum + som.weights_.reshape(-1, features) * (trained.maximum - trained.minimum)
+    subset = survey.subset.astype(np.float64)
+    return MapResult(
+        shape=(rows, columns),
+        training_jets=survey.jets,
+        quantization_error=rounded(som.history_["quantization_error"]),
+        topographic_error=rounded(som.history_.get("topographic_error", ())),
+        clusters=clustering.clusters,
+        scored_jets=len(subset),
+        scores=cluster_scores(subset, clustering.node_cluster[som.predict(subset)]),
+        k_means_scores=cluster_scores(subset, k_means_labels(subset, len(clustering.clusters), seed)),
+        node_cluster=clustering.node_cluster.tolist(),
+        node_shares=rounded(survey.hits),
+        u_matrix=rounded(som.u_matrix().ravel()),
+        weight_planes={
+            name: rounded(plane) for name, plane in zip(trained.feature_names, planes.T, strict=True)
+        },
+    )
+
+
+def _is_paper_search(card: Card, regions: list[str]) -> bool:
+    usual = Card.model_construct()
+    by_role = {
+        role: {name for name, sample in card.samples.items() if sample.role == role}
+        for role in ("signal", "background")
+    }
+    return (
+        by_role == {"signal": paper.SIGNALS, "background": paper.BACKGROUNDS}
+        and (card.jets, card.preselection) == (usual.jets, usual.preselection)
+        and (card.generation.energy, card.analysis.luminosity)
+        == (usual.generation.energy, usual.analysis.luminosity)
+        and all(
+            card.analysis.regions[name] == PAPER_REGIONS[name] for name in regions if name in PAPER_REGIONS
+        )
+    )
+
+
+def _notes(
+    card: Card, stored: dict[str, Streams], yields: dict[str, Yields], missing: list[str]
+) -> list[str]:
+    notes = []
+    if missing:
+        notes.append(f"The folder lacks these samples of the card: {', '.join(missing)}.")
+    if not card.generation.multiparton_interactions:
+        notes.append("Multiparton interactions were off (generation.multiparton_interactions = false).")
+    if card.tagging.tagger == "table3":
+        notes.append(
+            "The table3 tagger is fitted to the paper's Table 3; it is not the tagger of the paper's text."
+        )
+    for name, streams in stored.items():
+        said = dict.fromkeys(note for manifest in streams.values() for note in manifest.notes)
+        notes += [f"{name}: {note}" for note in said]
+        if not yields[name].sums.jet.events:
+            notes.append(f"{name}: no selected jet is available for the yields.")
+    return notes
+
+
+def _provenance(folder: Folder, card: Card, stored: dict[str, Streams], cpu_seconds: float) -> dict[str, Any]:
+    def made(manifest: Manifest) -> dict[str, Any]:
+        sizes = {"generated": manifest.generated, "jets": manifest.rows, "parts": len(manifest.parts)}
+        return sizes | {"cpu_seconds": manifest.cpu_seconds} | manifest.provenance
+
+    samples: dict[str, dict[Stream, Any]] = {
+        name: {stream: made(manifest) for stream, manifest in streams.items()}
+        for name, streams in stored.items()
+    }
+    return {
+        "folder": str(folder.root),
+        "inputs_key": inputs_key(folder, card, stored),
+        "seed": card.seed,
+        "versions": {"python": platform.python_version()} | {name: _version(name) for name in LIBRARIES},
+        "cpu_seconds": {
+            "samples": sum(
+                manifest.cpu_seconds for streams in stored.values() for manifest in streams.values()
+            ),
+            "analysis": cpu_seconds,
+        },
+        "samples": samples,
+        "card": card.to_table(),
+    }
+
+
+def _version(library: str) -> str | None:
+    try:
+        return version(library)
+    except PackageNotFoundError:
+        return None
+
+
+def _as_json(results: Results) -> bytes:
+    """Indented, but with each list of numbers on one line."""
+    text = json.dumps(results.model_dump(mode="json"), indent=1, allow_nan=False)
+    return (re.sub(r"\[\n[-+.,e\d\s]+\]", lambda found: "".join(found[0].split()), text) + "\n").encode()

@@ -1,0 +1,64 @@
+"""What a cluster holds, in words, and which of the paper's clusters that is."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from hepsom.records import Columns
+from hepsom.stats import paper
+
+TAG_COUNTS = ("n_b", "n_c", "n_light")
+# Counts are capped at three b, two c and one light subjet.
+CATEGORIES = (4, 3, 2)
+# A description, or a name from the paper, must hold for this share of a cluster's training jets.
+MIN_PURITY = 0.7
+
+
+class Content(NamedTuple):
+    order: tuple[int, ...]  # sorts clusters alike on any map
+    words: str
+    paper_name: str | None = None
+    purity: float | None = None
+
+
+def tag_category(columns: Columns) -> np.ndarray:
+    counts = tuple(columns[name].astype(np.int64) for name in TAG_COUNTS)
+    return np.ravel_multi_index(counts, CATEGORIES, mode="clip")
+
+
+def content_by_tags(weight_by_category: np.ndarray) -> Content | None:
+    """None unless one number of b tags, and c tags or none, holds for most of the cluster."""
+    shares = weight_by_category.reshape(CATEGORIES) / weight_by_category.sum()
+    by_name = dict.fromkeys(paper.CLUSTERS, 0.0)
+    for category in np.ndindex(*CATEGORIES):
+        by_name[paper.cluster_of(*category)] += float(shares[category])
+    name = max(by_name, key=by_name.__getitem__)
+    if by_name[name] < MIN_PURITY:
+        return None
+    b, c, light = (_usual_range(shares.sum(axis=others)) for others in ((1, 2), (0, 2), (0, 1)))
+    words = f"{_count(b, CATEGORIES[0])} b, {_count(c, CATEGORIES[1])} c"
+    if light == (0, 0):
+        words += ", no light"
+    return Content((0, b[0], c[0], -light[1]), words, name, by_name[name])
+
+
+def content_by_features(names: Sequence[str], pulls: np.ndarray) -> Content:
+    """The two features whose means lie furthest from those of all jets, `pulls` being the differences."""
+    furthest = np.argsort(-np.abs(pulls), kind="stable")[:2]
+    words = [f"{'high' if pulls[i] > 0 else 'low'} {names[i]}" for i in furthest if abs(pulls[i]) > 1e-9]
+    return Content((1,), ", ".join(words) or "all jets")
+
+
+def _usual_range(shares: np.ndarray) -> tuple[int, int]:
+    """The narrowest range of counts that holds most of the jets."""
+    for width in range(1, len(shares)):
+        held = np.convolve(shares, np.ones(width), mode="valid")
+        if held.max() >= MIN_PURITY:
+            return int(held.argmax()), int(held.argmax()) + width - 1
+    return 0, len(shares) - 1
+
+
+def _count(limits: tuple[int, int], categories: int) -> str:
+    low, high = limits
+    return f"{low}+" if high == categories - 1 else f"{low}" if low == high else f"{low} to {high}"

@@ -1,0 +1,193 @@
+"""What an analysis finds: the records of results.json. Errors are those of the simulation's size alone."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from hepsom.config.samples import Role, Stream
+
+RESULTS_FORMAT = 1
+
+
+def rounded(values: Iterable[float]) -> list[float]:
+    """Six digits, which is ample for the lists over nodes and keeps the file small."""
+    return [float(f"{value:.6g}") for value in values]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+class Estimate(Record):
+    """A number, or null and the reason why there is none."""
+
+    value: float | None = None
+    error: float | None = None
+    reason: str | None = None
+
+
+class Count(Estimate):
+    """A weighted sum or ratio, with the simulated events that it rests on."""
+
+    events: int = 0
+    effective_events: float = 0
+    """(sum of weights)^2 / sum of squared weights."""
+
+
+class CutFlow(Record):
+    """Shares of the generated events that pass each cut and all before it."""
+
+    jet: Count
+    lepton: Count
+    met: Count
+
+
+class Bounds(Record):
+    """95% upper limits on a yield, from no assumption to the strongest."""
+
+    unconditional: float
+    """Every preselected event could be in the region."""
+    independent_jet: float
+    """The preselection does not depend on the jet."""
+    independent_cuts: float
+    """The lepton and MET cuts do not depend on each other either."""
+
+
+class SampleRegion(Record):
+    share: Count
+    """Of the preselected jets; of all selected ones if the sample is `factorised`."""
+    drawn_share: Count
+    """The same with tags drawn once, as a check."""
+    expected: Count
+    """Events, with every efficiency. A signal's are for a branching ratio of 1."""
+    expected_by_cluster: list[Count]
+    paper_convention: Count
+    """Cross section x the paper's branching ratios x luminosity x `share`."""
+    paper_convention_by_cluster: dict[str, Count]
+    """By the paper's names of the clusters."""
+    m_bb: list[Count]
+    """Shares in the bins of `Results.m_bb_edges`, without the cut on m_bb. Empty if there is no such cut."""
+    bounds: Bounds | None
+
+
+class Projection(Record):
+    population: str
+    """Which of the sample's jets were projected."""
+    jets: int
+    cluster_shares: list[Count]
+    paper_cluster_shares: dict[str, Count]
+    """The same, summed over the clusters that match each of the paper's."""
+    node_shares: list[float]
+
+
+class SampleResult(Record):
+    label: str
+    role: Role
+    stream: Stream
+    """The stream that gives the yields."""
+    generated: int
+    held_out: float
+    """Share of those events that did not train the map. Only they are counted."""
+    cross_section_fb: float | None
+    branching: dict[str, float]
+    lepton_flavours: int
+    assignments: int
+    produced: Estimate
+    """Cross section x all branching ratios x luminosity."""
+    produced_paper_convention: Estimate
+    """With one lepton flavour and one assignment."""
+    cut_flow: CutFlow
+    factorised: bool
+    """Too few events pass the preselection, so its efficiency multiplies the regions' shares of all jets."""
+    regions: dict[str, SampleRegion]
+    projection: Projection
+
+
+class Significance(Record):
+    branching: float
+    statistical: Estimate
+    with_systematic: Estimate
+    with_bounds: Estimate
+    """No systematic, and each factorised background at its `independent_jet` limit."""
+
+
+class Totals(Record):
+    signal: Count
+    """For a branching ratio of 1."""
+    background: Count
+    significances: list[Significance]
+    """The first is for the card's `signal_branching`."""
+
+
+class RegionResult(Record):
+    cuts: list[str]
+    expected: Totals
+    paper_convention: Totals
+
+
+class Step(Record):
+    """One line of the walk from the paper's convention to the headline. Each includes those before it."""
+
+    change: str
+    signal: Estimate
+    """For the card's `signal_branching`."""
+    background: Estimate
+    significance: Estimate
+
+
+class Cluster(Record):
+    number: int
+    content: str
+    paper_name: str | None
+    purity: float | None
+    """Share of its training jets whose tags are those of that cluster of the paper."""
+    nodes: int
+    training_share: float
+
+
+class Scores(Record):
+    silhouette: Estimate
+    davies_bouldin: Estimate
+
+
+class MapResult(Record):
+    """Lists over nodes run along the rows: node = row x columns + column."""
+
+    shape: tuple[int, int]
+    training_jets: dict[str, int]
+    quantization_error: list[float]
+    topographic_error: list[float]
+    """After each epoch."""
+    clusters: list[Cluster]
+    scored_jets: int
+    scores: Scores
+    k_means_scores: Scores
+    node_cluster: list[int]
+    node_shares: list[float]
+    u_matrix: list[float]
+    weight_planes: dict[str, list[float]]
+    """Each feature in its own units."""
+
+
+class Results(Record):
+    format: int = RESULTS_FORMAT
+    luminosity: float
+    """In 1/fb."""
+    tagger: str
+    weighted_tags: bool
+    background_systematic: float
+    notes: list[str]
+    """What a reader must know before quoting a number."""
+    missing_samples: list[str]
+    """Samples of the card that the folder lacks."""
+    comparable_with_paper: bool
+    """Whether the cuts, luminosity and roles are the paper's, so that its numbers can stand beside these."""
+    headline_region: str | None
+    regions: dict[str, RegionResult]
+    walk: list[Step]
+    m_bb_edges: list[float]
+    samples: dict[str, SampleResult]
+    map: MapResult
+    provenance: dict[str, Any]
+    """The card, versions, inputs and times. Nothing else differs between two runs of one card."""
