@@ -10,7 +10,7 @@ from hepsom.som.grid import Grid
 from hepsom.som.search import search
 from hepsom.som.simd import LANES
 from hepsom.som.space import Space
-from hepsom.som.sums import cutters, sum_by_node
+from hepsom.som.sums import cutters, sum_all, sum_by_node
 from hepsom.som.survey import Survey
 from hepsom.som.tree import RowTree, build_tree
 
@@ -24,17 +24,17 @@ class Block(NamedTuple):
 
 @dataclass(frozen=True)
 class Sums:
-    """Exact sums, as coarse and fine parts along the last axis. They add in any order."""
+    """Exact sums, as coarse and fine parts along the axis of length 2. They add in any order."""
 
-    by_node: np.ndarray  # (nodes, features + 1, 2): weight * row, then weight, over the rows a node won
-    errors: np.ndarray  # (columns, 2): weight * distance, weight * topographic fault if tracked, weight
+    by_node: np.ndarray  # (nodes, 2, features + 1): weight * row, then weight, over the rows a node won
+    errors: np.ndarray  # (2, columns): weight * distance, weight * topographic fault if tracked, weight
 
     def __add__(self, other: "Sums") -> "Sums":
         return Sums(self.by_node + other.by_node, self.errors + other.errors)
 
     @property
     def total_weight(self) -> float:
-        return float(self.errors[-1].sum())
+        return float(self.errors[:, -1].sum())
 
 
 @dataclass(frozen=True)
@@ -89,14 +89,12 @@ class Plan:
             columns.append(self.grid.apart(matches.best, matches.second).reshape(-1, LANES))
             bounds.append(1)
         terms = np.stack(columns, axis=1, dtype=np.float32)
-        errors = sum_by_node(
-            terms, block.weights, matches.best, self.grid.n_nodes, self.cuts(np.array(bounds))
-        )
-        return Sums(self._by_node(block, matches.best), errors.sum(axis=0))
+        errors = sum_all(terms, block.weights, self.cuts(np.array(bounds)))
+        return Sums(self._by_node(block, matches.best), errors)
 
     def mean_errors(self, sums: Sums) -> list[float]:
         """The quantization error and, if tracked, the topographic error."""
-        means = sums.errors[:-1].sum(axis=1) / sums.total_weight
+        means = sums.errors[:, :-1].sum(axis=0) / sums.total_weight
         means[0] *= self.space.distance(np.float64(1))
         return means.tolist()
 
@@ -106,9 +104,9 @@ class Plan:
         padding = -len(rows) % LANES
         rows, weights = np.pad(rows, [(0, padding), (0, 0)]), np.pad(weights, (0, padding))
         packs = np.ascontiguousarray(rows.reshape(-1, LANES, rows.shape[1]).transpose(0, 2, 1))
-        one_node, reach = np.zeros(len(rows), np.int32), self.reach()
-        totals = [sum_by_node(packs, weights, one_node, 1, self.cuts(reach))]
+        reach = self.reach()
+        totals = [sum_all(packs, weights, self.cuts(reach))]
         for k in range(rows.shape[1] if second else 0):
             cuts = cutters(np.append(reach, 1) * reach[k], self.survey.n_weighted)
-            totals.append(sum_by_node(packs, weights * rows[:, k], one_node, 1, cuts))
-        return np.concatenate(totals)
+            totals.append(sum_all(packs, weights * rows[:, k], cuts))
+        return np.stack(totals)

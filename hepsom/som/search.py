@@ -19,17 +19,15 @@ from numba import boolean, float32, int32, uint16, uint32
 
 from hepsom.som import simd
 from hepsom.som.compiling import helper, kernel, reads, writes
-from hepsom.som.simd import LANES
-from hepsom.som.tree import BOX, DEPTH, LANE, LEAF, LEAF_ROWS, START, STOP, RowTree, aligned
+from hepsom.som.simd import LANES, aligned
+from hepsom.som.tree import BOX, DEPTH, LANE, LEAF, LEAF_ROWS, START, STOP, RowTree
 
 _GROUP = 4  # nodes measured at once: enough independent sums to keep the multipliers busy
 _WORD = 64
-_REST = 15  # lowest boxes that go unfiltered after one where filtering did not pay
+_ALL_LANES = 2**LANES - 1
+_PROBE_EVERY = 16
 # Squares of smaller numbers are subnormal, which many CPUs handle a hundred times more slowly.
 _NEGLIGIBLE = 2.0**-50
-
-# Rows of the scratch array that holds the result of one scan.
-_BEST, _BEST_NODE, _SECOND, _SECOND_NODE = range(4)
 
 
 class Matches(NamedTuple):
@@ -62,25 +60,12 @@ def _measure(points: np.ndarray, first: int, nodes: np.ndarray, lists: np.ndarra
 
 
 @helper
-def _keep_best(distance: Any, node: np.float32, best: Any, best_node: Any) -> Any:
-    return simd.minimum(distance, best), simd.if_less(distance, best, simd.full(node), best_node)
+def _closer(distance: Any, node: Any, best: Any, best_node: Any) -> Any:
+    return simd.minimum(distance, best), simd.if_less(distance, best, node, best_node)
 
 
 @helper
-def _scan(points: np.ndarray, first: int, nodes: np.ndarray, lists: np.ndarray, start: int, stop: int) -> Any:
-    """The nearest listed node to each of 16 points, and its squared distance."""
-    best, node = simd.full(np.float32(np.inf)), simd.full(np.float32(0))
-    for at in range(start, stop, _GROUP):
-        distances = _measure(points, first, nodes, lists, at)
-        best, node = _keep_best(distances[0], np.float32(lists[at]), best, node)
-        best, node = _keep_best(distances[1], np.float32(lists[at + 1]), best, node)
-        best, node = _keep_best(distances[2], np.float32(lists[at + 2]), best, node)
-        best, node = _keep_best(distances[3], np.float32(lists[at + 3]), best, node)
-    return best, node
-
-
-@helper
-def _scan_and_record(
+def _scan(
     points: np.ndarray,
     first: int,
     nodes: np.ndarray,
@@ -88,87 +73,80 @@ def _scan_and_record(
     start: int,
     stop: int,
     distances: np.ndarray,
-    found: np.ndarray,
-) -> None:
-    """Record the distance to every listed node, and the nearest two in `found`."""
+) -> Any:
+    """Record the distances from 16 points to every listed node. Returns the least, and its node."""
+    best, node = simd.full(np.float32(np.inf)), simd.spread(lists, start)
     for at in range(start, stop, _GROUP):
         group = _measure(points, first, nodes, lists, at)
-        simd.store(distances, (at - start) * LANES, group[0])
-        simd.store(distances, (at - start + 1) * LANES, group[1])
-        simd.store(distances, (at - start + 2) * LANES, group[2])
-        simd.store(distances, (at - start + 3) * LANES, group[3])
-    best = second = simd.full(np.float32(np.inf))
-    best_node = second_node = simd.full(np.float32(0))
+        for i in range(_GROUP):
+            simd.store(distances, (at - start + i) * LANES, group[i])
+            best, node = _closer(group[i], simd.spread(lists, at + i), best, node)
+    return best, node
+
+
+@helper
+def _runner_up(distances: np.ndarray, lists: np.ndarray, start: int, stop: int, winner: Any) -> Any:
+    """The least recorded distance to a node other than the winner, and that node."""
+    best = infinity = simd.full(np.float32(np.inf))
+    node = winner
     for at in range(start, stop):
-        distance = simd.load(distances, (at - start) * LANES)
-        node = simd.full(np.float32(lists[at]))
-        second_node = simd.if_less(
-            distance, second, simd.if_less(distance, best, best_node, node), second_node
-        )
-        second = simd.minimum(simd.maximum(distance, best), second)
-        best_node = simd.if_less(distance, best, node, best_node)
-        best = simd.minimum(distance, best)
-    simd.store(found, _BEST * LANES, best)
-    simd.store(found, _BEST_NODE * LANES, best_node)
-    simd.store(found, _SECOND * LANES, second)
-    simd.store(found, _SECOND_NODE * LANES, second_node)
+        other = simd.spread(lists, at)
+        distance = simd.if_equal(other, winner, infinity, simd.load(distances, (at - start) * LANES))
+        best, node = _closer(distance, other, best, node)
+    return best, node
 
 
 @helper
 def _mark_survivors(
     half_widths: np.ndarray,
-    first: int,
+    box: int,
     nodes: np.ndarray,
     lists: np.ndarray,
     start: int,
     stop: int,
     distances: np.ndarray,
-    found: np.ndarray,
-    rank: int,
-    rivals: np.ndarray,
+    rival_distance: Any,
+    rival: Any,
+    varying: np.ndarray,
+    table: np.ndarray,
     masks: np.ndarray,
 ) -> None:
-    """Set bit i of a node's mask unless the rival of child i, in row `rank` of `found`, always beats it."""
+    """Set bit i of each listed node's mask, unless the rival of child i beats it all over that child."""
     n_features = nodes.shape[1]
-    for lane in range(LANES):
-        rival = np.uint32(found[rank + 1, lane])
-        for k in range(n_features):
-            rivals[k, lane] = nodes[rival, k]
+    # Only features that vary within some child add to the sum. Tag counts and absent subjets do not.
     zero = radius = simd.full(np.float32(0))
+    simd.store(varying, n_features, rival)
+    n_varying = 0
     for k in range(n_features):
-        half = simd.load(half_widths, first + k * LANES)
-        radius = simd.multiply_add(half, half, radius)
-    # Every term of the test, and every distance within the box, is below 2 (|c - z|² + |c - r|² + |h|²)
-    # and is off by at most (features + 3) roundings of 2**-24.
-    margin = np.float32((n_features + 3) * 2.0**-20)
-    allowed = simd.multiply(
-        simd.load(found, rank * LANES), simd.full((np.float32(1) + margin) / np.float32(2))
-    )
-    allowed = simd.multiply_add(radius, simd.full(margin), allowed)
-    allowed = simd.add(allowed, simd.full(np.float32(2.0**-110)))
-    shrink = simd.full((np.float32(1) - margin) / np.float32(2))
+        half = simd.load(half_widths, (box * n_features + k) * LANES)
+        if simd.lanes_at_most(half, zero) != _ALL_LANES:
+            radius = simd.multiply_add(half, half, radius)
+            simd.store(table, 2 * n_varying * LANES, half)
+            for lane in range(LANES):
+                table[2 * n_varying + 1, lane] = nodes[varying[n_features + lane], k]
+            varying[n_varying] = k
+            n_varying += 1
+
+    # Every term of the test, and every distance within the box, is below 2 (|c - z|² + |c - r|² + |h|²),
+    # and is off by at most features + 3 roundings of 2**-24.
+    margin = (n_features + 3) * 2.0**-20
+    shrink = simd.full(np.float32((1 - margin) / 2))
+    allowed = simd.multiply_add(radius, simd.full(np.float32(margin)), simd.full(np.float32(2.0**-110)))
+    allowed = simd.multiply_add(rival_distance, simd.full(np.float32((1 + margin) / 2)), allowed)
     for at in range(start, stop, _GROUP):
         at0, at1 = lists[at] * n_features, lists[at + 1] * n_features
         at2, at3 = lists[at + 2] * n_features, lists[at + 3] * n_features
-        sum0 = sum1 = sum2 = sum3 = zero
-        for k in range(n_features):
-            half = simd.load(half_widths, first + k * LANES)
-            r = simd.load(rivals, k * LANES)
+        sum0 = sum1 = sum2 = sum3 = allowed
+        for j in range(n_varying):
+            half, r, k = simd.load(table, 2 * j * LANES), simd.load(table, (2 * j + 1) * LANES), varying[j]
             sum0 = simd.multiply_add(half, simd.gap(r, simd.spread(nodes, at0 + k)), sum0)
             sum1 = simd.multiply_add(half, simd.gap(r, simd.spread(nodes, at1 + k)), sum1)
             sum2 = simd.multiply_add(half, simd.gap(r, simd.spread(nodes, at2 + k)), sum2)
             sum3 = simd.multiply_add(half, simd.gap(r, simd.spread(nodes, at3 + k)), sum3)
-        _mark(masks, at, distances, at - start, shrink, simd.add(sum0, allowed))
-        _mark(masks, at + 1, distances, at - start + 1, shrink, simd.add(sum1, allowed))
-        _mark(masks, at + 2, distances, at - start + 2, shrink, simd.add(sum2, allowed))
-        _mark(masks, at + 3, distances, at - start + 3, shrink, simd.add(sum3, allowed))
-
-
-@helper
-def _mark(masks: np.ndarray, at: int, distances: np.ndarray, index: int, shrink: Any, limit: Any) -> None:
-    masks[np.uint64(at)] |= simd.lanes_at_most(
-        simd.multiply(simd.load(distances, index * LANES), shrink), limit
-    )
+        limits = (sum0, sum1, sum2, sum3)
+        for i in range(_GROUP):
+            distance = simd.multiply(simd.load(distances, (at - start + i) * LANES), shrink)
+            masks[np.uint64(at + i)] |= simd.lanes_at_most(distance, limits[i])
 
 
 @helper
@@ -187,6 +165,11 @@ def _select(lists: np.ndarray, masks: np.ndarray, start: int, stop: int, lane: i
     return np.int64(end)
 
 
+@helper
+def _nearly_all(part: int, whole: int) -> bool:
+    return 10 * part > 9 * whole
+
+
 @kernel(
     *[reads(float32, 3)] * 3,
     reads(int32, 2),
@@ -195,9 +178,11 @@ def _select(lists: np.ndarray, masks: np.ndarray, start: int, stop: int, lane: i
     writes(uint32),
     writes(uint16),
     writes(int32, 2),
-    *[writes(float32, 2)] * 3,
-    writes(int32),
-    writes(int32),
+    writes(float32, 2),
+    writes(float32, 2),
+    writes(uint32),
+    writes(uint32),
+    writes(uint32),
     writes(float32),
 )
 def _search(
@@ -211,8 +196,8 @@ def _search(
     masks: np.ndarray,
     spans: np.ndarray,
     distances: np.ndarray,
-    found: np.ndarray,
-    rivals: np.ndarray,
+    table: np.ndarray,
+    varying: np.ndarray,
     best: np.ndarray,
     second: np.ndarray,
     squared_distance: np.ndarray,
@@ -223,51 +208,60 @@ def _search(
     the masks of that list are filled in.
     """
     padding, size = len(nodes) - 1, nodes.shape[1] * LANES
-    measured = resting = unfiltered = survivors = 0
+    measured = offered = passed = hopeless = 0
     for cell in range(len(cells)):
         depth, box = cells[cell, DEPTH], cells[cell, BOX]
         start, stop = 0, padding
         if depth:
             start, stop = spans[depth - 1, 0], spans[depth - 1, 1]
             if spans[depth - 1, 2]:
-                unfiltered += stop - start
                 into = stop + _WORD
-                start, stop = into, _select(lists, masks, start, stop, cells[cell, LANE], into)
-                survivors += stop - start
+                end = _select(lists, masks, start, stop, cells[cell, LANE], into)
+                if box == LEAF and _nearly_all(stop - start, padding):
+                    offered += stop - start
+                    passed += end - into
+                start, stop = into, end
         for at in range(stop, stop + _GROUP):
-            lists[at] = padding
+            lists[np.uint64(at)] = padding
 
         if box == LEAF:
             for pack in range(cells[cell, START], cells[cell, STOP]):
+                distance, node = _scan(packs, pack * size, nodes, lists, start, stop, distances)
+                simd.store(squared_distance, pack * LANES, distance)
+                simd.store(best, pack * LANES, node)
                 if two:
-                    _scan_and_record(packs, pack * size, nodes, lists, start, stop, distances, found)
-                    simd.store(squared_distance, pack * LANES, simd.load(found, _BEST * LANES))
-                    simd.store(best, pack * LANES, simd.truncate(simd.load(found, _BEST_NODE * LANES)))
-                    simd.store(second, pack * LANES, simd.truncate(simd.load(found, _SECOND_NODE * LANES)))
-                else:
-                    distance, node = _scan(packs, pack * size, nodes, lists, start, stop)
-                    simd.store(squared_distance, pack * LANES, distance)
-                    simd.store(best, pack * LANES, simd.truncate(node))
+                    simd.store(second, pack * LANES, _runner_up(distances, lists, start, stop, node)[1])
                 measured += (stop - start) * LANES
             continue
 
         filtering = stop - start > _GROUP
-        if cells[cell, STOP] - cells[cell, START] <= LANES * LEAF_ROWS and 10 * (stop - start) > 9 * padding:
-            # Nothing was pruned on the way down. If the last leaves fared no better, scan for a while.
-            if 10 * survivors > 9 * unfiltered:
-                resting = _REST
-            filtering &= resting == 0
-            resting = max(resting - 1, 0)
-        unfiltered = survivors = 0
+        # Where nothing was pruned on the way down, nor in earlier such leaves, test only now and then.
+        lowest = cells[cell, STOP] - cells[cell, START] <= LANES * LEAF_ROWS
+        if lowest and _nearly_all(stop - start, padding) and _nearly_all(passed, offered):
+            hopeless += 1
+            filtering &= hopeless % _PROBE_EVERY == 0
         spans[depth, 0], spans[depth, 1], spans[depth, 2] = start, stop, filtering
         if filtering:
             for at in range(start, stop, LANES):
                 simd.store(masks, at, simd.full(np.uint16(0)))
-            _scan_and_record(centres, box * size, nodes, lists, start, stop, distances, found)
+            distance, node = _scan(centres, box * size, nodes, lists, start, stop, distances)
             # To be dropped from a search for two nodes, a node must lose to two rivals.
-            for rank in range(_BEST, _SECOND + 1 if two else _BEST + 1, 2):
+            for rank in range(1 + two):
+                if rank:
+                    distance, node = _runner_up(distances, lists, start, stop, node)
                 _mark_survivors(
-                    half_widths, box * size, nodes, lists, start, stop, distances, found, rank, rivals, masks
+                    half_widths,
+                    box,
+                    nodes,
+                    lists,
+                    start,
+                    stop,
+                    distances,
+                    distance,
+                    node,
+                    varying,
+                    table,
+                    masks,
                 )
             for at in range(stop, stop + _WORD, LANES):
                 simd.store(masks, at, simd.full(np.uint16(0)))
@@ -289,8 +283,8 @@ def search(tree: RowTree, table: np.ndarray, *, two: bool = False) -> Matches:
     levels = int(tree.cells[:, DEPTH].max()) + 1
     lists = np.empty(levels * (n_nodes + _WORD), np.uint32)
     lists[:n_nodes] = np.arange(n_nodes)
-    best, squared_distance = np.empty(n_slots, np.int32), np.empty(n_slots, np.float32)
-    second = np.empty(n_slots if two else 0, np.int32)
+    best, squared_distance = np.empty(n_slots, np.uint32), np.empty(n_slots, np.float32)
+    second = np.empty(n_slots if two else 0, np.uint32)
     measured = _search(
         tree.packs,
         tree.centres,
@@ -302,10 +296,10 @@ def search(tree: RowTree, table: np.ndarray, *, two: bool = False) -> Matches:
         np.empty(len(lists), np.uint16),
         np.empty((levels, 3), np.int32),
         aligned((n_nodes + _GROUP, LANES)),
-        aligned((4, LANES)),
-        aligned((n_features, LANES)),
+        aligned((2 * n_features, LANES)),
+        np.empty(n_features + LANES, np.uint32),
         best,
         second,
         squared_distance,
     )
-    return Matches(best, second, squared_distance, measured)
+    return Matches(best.view(np.int32), second.view(np.int32), squared_distance, measured)

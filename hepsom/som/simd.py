@@ -4,9 +4,11 @@ LLVM maps them to whatever registers the CPU has, so speed does not hang on its 
 Positions count elements from the start of an array, whatever its shape, and are not checked.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -16,6 +18,14 @@ LANES = 16
 
 _I32 = ir.IntType(32)
 _I64 = ir.IntType(64)
+
+
+def aligned(shape: tuple[int, ...], dtype: type = np.float32) -> np.ndarray:
+    """An empty array that starts on a cache line, so that no vector straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(size + 64, np.uint8)
+    skip = -raw.__array_interface__["data"][0] % 64
+    return raw[skip : skip + size].view(dtype).reshape(shape)
 
 
 class _Vector(types.Type):
@@ -34,7 +44,7 @@ class _VectorModel(models.PrimitiveModel):
 def _pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     array = context.make_array(signature.args[0])(context, builder, arguments[0])
     position = context.cast(builder, arguments[1], signature.args[1], types.intp)
-    return builder.gep(array.data, [position], inbounds=True)
+    return builder.gep(array.data, [position])
 
 
 def _repeat(builder: Any, value: Any) -> Any:
@@ -102,13 +112,66 @@ def widen(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def truncate(_: Any, vector: Any) -> Any:
-    """Whole numbers in float lanes as int32."""
+def prefetch(_: Any, array: Any, position: Any) -> Any:
+    """Start fetching an element into the cache. Any position is harmless."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = builder.bitcast(_pointer(context, builder, signature, arguments), cgutils.voidptr_t)
+        function_type = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
+        function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
+        builder.call(function, [address, _I32(0), _I32(3), _I32(1)])
+
+    return types.none(array, position), generate
+
+
+def _shuffle(builder: Any, a: Any, b: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_I32, len(lanes)), lanes))
+
+
+@intrinsic
+def transpose(_: Any, source: Any, target: Any) -> Any:
+    """Write one 16 x 16 block of float32 to another, transposed."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        # Four 8 x 8 blocks, each by the three rounds of shuffles that AVX has single instructions for.
+        half = ir.VectorType(ir.FloatType(), 8).as_pointer()
+        reading = builder.bitcast(context.make_array(source)(context, builder, arguments[0]).data, half)
+        writing = builder.bitcast(context.make_array(target)(context, builder, arguments[1]).data, half)
+        rounds = [
+            (1, [0, 8, 1, 9, 4, 12, 5, 13], 2),
+            (2, [0, 1, 8, 9, 4, 5, 12, 13], 2),
+            (4, [0, 1, 2, 3, 8, 9, 10, 11], 4),
+        ]
+        for down, across in [(0, 0), (0, 1), (1, 0), (1, 1)]:
+            rows = [
+                builder.load(builder.gep(reading, [_I32(16 * down + 2 * i + across)]), align=1)
+                for i in range(8)
+            ]
+            for step, lanes, shift in rounds:
+                for i in (i for i in range(8) if not i & step):
+                    pair = rows[i], rows[i + step]
+                    rows[i] = _shuffle(builder, *pair, lanes)
+                    rows[i + step] = _shuffle(builder, *pair, [lane + shift for lane in lanes])
+            for i, row in zip([0, 2, 1, 3, 4, 6, 5, 7], rows, strict=True):
+                builder.store(row, builder.gep(writing, [_I32(16 * across + 2 * i + down)]), align=1)
+
+    return types.none(source, target), generate
+
+
+@intrinsic
+def extremes(_: Any, lows: Any, highs: Any) -> Any:
+    """The least lane of one vector and the greatest of another."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.fptosi(arguments[0], context.get_value_type(signature.return_type))
+        results = []
+        for vector, comparison in zip(arguments, "<>", strict=True):
+            for half in (8, 4, 2, 1):
+                a, b = (_shuffle(builder, vector, vector, list(range(i, i + half))) for i in (0, half))
+                vector = builder.select(builder.fcmp_ordered(comparison, a, b), a, b)
+            results.append(builder.extract_element(vector, _I32(0)))
+        return context.make_tuple(builder, signature.return_type, results)
 
-    return _Vector(types.int32)(vector), generate
+    return types.UniTuple(lows.element, 2)(lows, lows), generate
 
 
 def _binary(operation: Callable[..., Any]) -> Any:
@@ -139,6 +202,16 @@ def if_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", *arguments[:2]), *arguments[2:])
+
+    return then(a, a, then, then), generate
+
+
+@intrinsic
+def if_equal(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """`then` in the lanes where the integers a and b are equal, `otherwise` in the rest."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.select(builder.icmp_unsigned("==", *arguments[:2]), *arguments[2:])
 
     return then(a, a, then, then), generate
 

@@ -14,7 +14,7 @@ from hepsom.som.survey import sample, survey
 
 
 def _mean_and_covariance(engine: Engine, plan: Plan) -> tuple[np.ndarray, np.ndarray]:
-    sums = engine.total(partial(plan.moments, second=True), "moments").sum(axis=-1)
+    sums = engine.total(partial(plan.moments, second=True), "moments").sum(axis=1)
     means = sums[:, :-1] / sums[0, -1]
     covariance = means[1:] - np.outer(means[0], means[0])
     return means[0], (covariance + covariance.T) / 2
@@ -29,7 +29,7 @@ def make_plan(engine: Engine, settings: Settings) -> Plan:
     plan = Plan(settings.grid, space, seen, settings.track_topographic_error)
     if settings.metric != "mahalanobis":
         return plan
-    sums = engine.total(partial(plan.moments, second=False), "moments")[0].sum(axis=-1)
+    sums = engine.total(partial(plan.moments, second=False), "moments")[0].sum(axis=0)
     plan = replace(plan, space=space.centred(sums[:-1] / sums[-1]))
     return replace(plan, space=plan.space.whitened(_mean_and_covariance(engine, plan)[1]))
 

@@ -16,53 +16,87 @@ from hepsom.som.simd import LANES
 
 
 def cutters(largest_terms: np.ndarray, n_terms: int) -> np.ndarray:
-    """For each column, two numbers m such that (x + m) - m rounds x to its coarse and fine grid."""
+    """(2, columns): numbers m such that (x + m) - m rounds x to the coarse, then to the fine grid."""
     headroom = max(n_terms - 1, 1).bit_length() + 1
     coarse = np.frexp(largest_terms)[1] + headroom
-    return np.ldexp(1.5, np.stack([coarse, coarse - 52 + headroom], axis=-1))
+    return np.ldexp(1.5, np.stack([coarse, coarse - 52 + headroom]))
 
 
 @helper
-def _cut(terms: Any, cuts: np.ndarray, column: int, parts: np.ndarray) -> None:
-    coarse_cut, fine_cut = simd.spread(cuts, 2 * column), simd.spread(cuts, 2 * column + 1)
+def _add(terms: Any, coarse_cut: Any, fine_cut: Any, sums: np.ndarray, coarse_at: int, fine_at: int) -> None:
     coarse = simd.subtract(simd.add(terms, coarse_cut), coarse_cut)
     fine = simd.subtract(simd.add(simd.subtract(terms, coarse), fine_cut), fine_cut)
-    simd.store(parts, 2 * column * LANES, coarse)
-    simd.store(parts, (2 * column + 1) * LANES, fine)
+    simd.store(sums, coarse_at, simd.add(simd.load(sums, coarse_at), coarse))
+    simd.store(sums, fine_at, simd.add(simd.load(sums, fine_at), fine))
 
 
 @kernel(
-    reads(float32, 3), reads(float64), reads(int32), reads(float64, 2), writes(float64, 2), writes(float64, 2)
+    reads(float32, 3),
+    reads(float64),
+    reads(int32),
+    reads(float64, 2),
+    *[writes(float32)] * 2,
+    writes(float64, 3),
 )
 def _add_by_node(
     packs: np.ndarray,
     weights: np.ndarray,
     nodes: np.ndarray,
     cuts: np.ndarray,
-    parts: np.ndarray,
+    columns: np.ndarray,
+    rows: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    n_features = packs.shape[1]
+    n_features, width = packs.shape[1], sums.shape[2]
     for pack in range(len(packs)):
-        weight = simd.load(weights, pack * LANES)
-        for k in range(n_features):
-            x = simd.widen(simd.load(packs, (pack * n_features + k) * LANES))
-            _cut(simd.multiply(weight, x), cuts, k, parts)
-        _cut(weight, cuts, n_features, parts)
-        for lane in range(LANES):
-            node = np.uint32(nodes[pack * LANES + lane])
-            for column in range(0, 2 * n_features + 2, 2):
-                sums[node, np.uint64(column)] += parts[np.uint64(column), lane]
-                sums[node, np.uint64(column + 1)] += parts[np.uint64(column + 1), lane]
+        for first in range(0, width, LANES):
+            for k in range(LANES):
+                real = first + k < n_features
+                column = (
+                    simd.load(packs, (pack * n_features + first + k) * LANES)
+                    if real
+                    else simd.full(np.float32(1))
+                )
+                simd.store(columns, k * LANES, column)
+            simd.transpose(columns, rows)
+            coarse_cut, fine_cut = simd.load(cuts, first), simd.load(cuts, width + first)
+            for lane in range(LANES):
+                slot = np.uint64(pack * LANES + lane)
+                terms = simd.multiply(simd.widen(simd.load(rows, lane * LANES)), simd.spread(weights, slot))
+                at = 2 * width * nodes[slot] + first
+                _add(terms, coarse_cut, fine_cut, sums, at, at + width)
 
 
 def sum_by_node(
     packs: np.ndarray, weights: np.ndarray, nodes: np.ndarray, n_nodes: int, cuts: np.ndarray
 ) -> np.ndarray:
-    """Per node, the sums of weight * feature and, last, of weight, as (nodes, features + 1, 2) parts.
+    """Per node, the sums of weight * feature and, last, of weight, as parts of shape (nodes, 2, features + 1).
 
     `packs` is (packs, features, 16); `weights` and `nodes` have one entry a slot.
     """
-    sums = np.zeros((n_nodes, cuts.size))
-    _add_by_node(packs, weights, nodes, cuts, np.empty((cuts.size, LANES)), sums)
-    return sums.reshape(n_nodes, -1, 2)
+    n_columns = cuts.shape[1]
+    wide_cuts = np.zeros((2, n_columns + -n_columns % LANES))
+    wide_cuts[:, :n_columns] = cuts
+    sums = simd.aligned((n_nodes, *wide_cuts.shape), np.float64)
+    sums[:] = 0
+    _add_by_node(packs, weights, nodes, wide_cuts, *simd.aligned((2, LANES * LANES)), sums)
+    return sums[..., :n_columns]
+
+
+@kernel(reads(float32, 3), reads(float64), reads(float64, 2), writes(float64, 3))
+def _add_by_lane(packs: np.ndarray, weights: np.ndarray, cuts: np.ndarray, sums: np.ndarray) -> None:
+    n_features = packs.shape[1]
+    for pack in range(len(packs)):
+        for k in range(n_features + 1):
+            terms = simd.load(weights, pack * LANES)
+            if k < n_features:
+                terms = simd.multiply(terms, simd.widen(simd.load(packs, (pack * n_features + k) * LANES)))
+            fine = n_features + 1 + k
+            _add(terms, simd.spread(cuts, k), simd.spread(cuts, fine), sums, k * LANES, fine * LANES)
+
+
+def sum_all(packs: np.ndarray, weights: np.ndarray, cuts: np.ndarray) -> np.ndarray:
+    """As `sum_by_node`, over all slots together: parts of shape (2, features + 1)."""
+    sums = np.zeros((*cuts.shape, LANES))
+    _add_by_lane(packs, weights, cuts, sums)
+    return sums.sum(axis=-1)

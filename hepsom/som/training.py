@@ -58,7 +58,7 @@ def train(
                 whole.by_node if chunk is None else plan.winner_sums(searchable(nodes), plan.prepare(chunk))
             )
             eta, sigma = settings.at(step, settings.epochs * steps)
-            moved = update(nodes, plan.grid.smooth(parts[..., 0] + parts[..., 1], sigma), eta, floor)
+            moved = update(nodes, plan.grid.smooth(parts[:, 0] + parts[:, 1], sigma), eta, floor)
             if settings.metric == "cosine":  # rows that cancel give no direction
                 moved = unit_rows(np.where(moved.any(axis=1, keepdims=True), moved, nodes))
             nodes = moved

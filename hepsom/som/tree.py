@@ -3,16 +3,19 @@
 The tree affects speed alone: any grouping gives the same winners.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import float32, int32, int64, uint32
 
+from hepsom.som import simd
 from hepsom.som.compiling import helper, kernel, reads, writes
 from hepsom.som.simd import LANES
 
 LEAF_ROWS = 48
 MAX_DEPTH = 24
+_FILL = 12
+_AHEAD = 48  # rows fetched before they are needed
 _SAMPLE_ROWS = 16
 # From this depth on cells are cut evenly, which ends any tree of up to 2**31 rows within MAX_DEPTH.
 _EVEN_DEPTH = MAX_DEPTH - 9
@@ -33,42 +36,64 @@ class RowTree(NamedTuple):
 
 
 @helper
-def _split(rows: np.ndarray, order: np.ndarray, start: int, stop: int, work: np.ndarray) -> int:
-    """Partition order[start:stop] along the widest feature of a sample, and return the boundary."""
-    n_features = rows.shape[1]
-    count = min(stop - start, _SAMPLE_ROWS)
-    step = (stop - start) / count
-    for k in range(n_features):
-        work[0, k] = np.inf
-        work[1, k] = -np.inf
-        work[2, k] = 0
-    for i in range(count):
-        row = order[start + int(i * step)]
-        for k in range(n_features):
-            work[0, k] = min(work[0, k], rows[row, k])
-            work[1, k] = max(work[1, k], rows[row, k])
-            work[2, k] += rows[row, k]
-    widest = 0
-    for k in range(n_features):
-        if work[1, k] - work[0, k] > work[1, widest] - work[0, widest]:
-            widest = k
-    threshold = np.float32(work[2, widest] / count)
-    # Swapping every row, moved or not, avoids a branch that no CPU can predict.
-    boundary = np.uint64(start)
-    for position in range(np.uint64(start), np.uint64(stop)):
-        row = order[position]
-        order[position] = order[boundary]
-        order[boundary] = row
-        boundary += np.uint64(rows[row, np.uint64(widest)] < threshold)
-    return np.int64(boundary)
+def _features(rows: np.ndarray, row: int, first: int, spare: np.ndarray) -> Any:
+    """16 features of a row, from `first` on. Lanes past the last feature hold any finite numbers."""
+    at = row * rows.shape[1] + first
+    if at + LANES <= rows.size:
+        return simd.load(rows, at)
+    for lane in range(LANES):
+        spare[lane] = rows[row, min(first + lane, rows.shape[1] - 1)]
+    return simd.load(spare, 0)
+
+
+@helper
+def _choose_cut(rows: np.ndarray, order: np.ndarray, start: int, stop: int, work: np.ndarray) -> Any:
+    """The feature that is widest in a sample of a cell's rows, and its mean there."""
+    widest, feature, mean = np.float32(-1), 0, np.float32(0)
+    for first in range(0, rows.shape[1], LANES):
+        low, high = simd.full(np.float32(np.inf)), simd.full(np.float32(-np.inf))
+        total = simd.full(np.float32(0))
+        for i in range(_SAMPLE_ROWS):
+            x = _features(rows, order[np.uint64(start + i * (stop - start) // _SAMPLE_ROWS)], first, work)
+            low, high, total = simd.minimum(x, low), simd.maximum(x, high), simd.add(x, total)
+        simd.store(work, 0, simd.subtract(high, low))
+        simd.store(work, LANES, total)
+        for lane in range(min(LANES, rows.shape[1] - first)):
+            if work[lane] > widest:
+                widest, feature, mean = (
+                    work[lane],
+                    first + lane,
+                    work[LANES + lane] / np.float32(_SAMPLE_ROWS),
+                )
+    return feature, mean
+
+
+@helper
+def _split(
+    rows: np.ndarray, order: np.ndarray, start: int, stop: int, aside: np.ndarray, work: np.ndarray
+) -> int:
+    """Partition order[start:stop], keeping each side in rising order, and return the boundary."""
+    feature, threshold = _choose_cut(rows, order, start, stop, work)
+    # Writing each row to both sides avoids a branch that no CPU can predict.
+    n_below = np.uint64(0)
+    for i in range(np.uint64(stop - start)):
+        row = order[np.uint64(start) + i]
+        order[np.uint64(start) + n_below] = aside[i - n_below] = row
+        n_below += np.uint64(rows[row, np.uint64(feature)] < threshold)
+    boundary = start + np.int64(n_below)
+    for i in range(np.uint64(stop - boundary)):
+        order[np.uint64(boundary) + i] = aside[i]
+    return boundary
 
 
 @kernel(
-    reads(float32, 2), writes(uint32), writes(int32, 2), writes(int32, 2), writes(int64), writes(float32, 2)
+    reads(float32, 2), int64, *[writes(uint32)] * 2, *[writes(int32, 2)] * 2, writes(int64), writes(float32)
 )
 def _partition(
     rows: np.ndarray,
+    leaf_rows: int,
     order: np.ndarray,
+    aside: np.ndarray,
     cells: np.ndarray,
     stack: np.ndarray,
     edges: np.ndarray,
@@ -82,12 +107,12 @@ def _partition(
         for column in range(BOX):
             cells[n_cells, column] = stack[waiting, column]
         start, stop, depth = stack[waiting, START], stack[waiting, STOP], stack[waiting, DEPTH]
-        cells[n_cells, BOX] = LEAF if stop - start <= LEAF_ROWS else n_boxes
+        cells[n_cells, BOX] = LEAF if stop - start <= leaf_rows else n_boxes
         n_cells += 1
-        if stop - start <= LEAF_ROWS:
+        if stop - start <= leaf_rows:
             continue
         # Stopping at cells that fill a box with leaves keeps the lanes of the lowest boxes busy.
-        small_enough = LEAF_ROWS if stop - start <= 12 * LEAF_ROWS else 12 * LEAF_ROWS
+        small_enough = leaf_rows if stop - start <= _FILL * leaf_rows else _FILL * leaf_rows
         edges[0], edges[1] = start, stop
         children = 1
         while children < LANES:
@@ -98,7 +123,7 @@ def _partition(
             low, high = edges[largest], edges[largest + 1]
             if high - low <= small_enough:
                 break
-            boundary = _split(rows, order, low, high, work)
+            boundary = _split(rows, order, low, high, aside, work)
             if not low < boundary < high or depth >= _EVEN_DEPTH:
                 boundary = (low + high) // 2
             for child in range(children, largest, -1):
@@ -117,7 +142,13 @@ def _partition(
 
 
 @kernel(
-    reads(float32, 2), reads(uint32), writes(int32, 2), writes(float32, 3), writes(int32), writes(float32, 4)
+    reads(float32, 2),
+    reads(uint32),
+    writes(int32, 2),
+    writes(float32, 3),
+    writes(int32),
+    writes(float32, 4),
+    *[writes(float32)] * 3,
 )
 def _pack(
     rows: np.ndarray,
@@ -126,6 +157,9 @@ def _pack(
     packs: np.ndarray,
     source: np.ndarray,
     corners: np.ndarray,
+    block: np.ndarray,
+    turned: np.ndarray,
+    spare: np.ndarray,
 ) -> None:
     """Copy each leaf into packs and bound each cell, children before their parents."""
     n_features = rows.shape[1]
@@ -133,61 +167,60 @@ def _pack(
     for cell in range(len(cells) - 1, -1, -1):
         start, stop, box = cells[cell, START], cells[cell, STOP], cells[cell, BOX]
         if box == LEAF:
-            cells[cell, STOP] = free
+            end = free
             free -= (stop - start + LANES - 1) // LANES
-            cells[cell, START] = free
-            for pack in range(free, cells[cell, STOP]):
-                for lane in range(LANES):
-                    position = start + (pack - free) * LANES + lane
-                    row = order[min(position, stop - 1)]
-                    source[pack * LANES + lane] = np.int32(row) if position < stop else -1
-                    for k in range(n_features):
-                        packs[pack, k, lane] = rows[row, k]
+            cells[cell, START], cells[cell, STOP] = free, end
+            for pack in range(end - 1, free - 1, -1):
+                for first in range(0, n_features, LANES):
+                    for lane in range(LANES):
+                        position = start + (pack - free) * LANES + lane
+                        row = order[np.uint64(min(position, stop - 1))]
+                        source[np.uint64(pack * LANES + lane)] = np.int32(row) if position < stop else -1
+                        simd.store(block, lane * LANES, _features(rows, row, first, spare))
+                        coming = order[np.uint64(max(position - _AHEAD, 0))] * n_features + first
+                        simd.prefetch(rows, coming)
+                        simd.prefetch(rows, coming + LANES - 1)
+                    simd.transpose(block, turned)
+                    for k in range(first, min(first + LANES, n_features)):
+                        simd.store(
+                            packs, (pack * n_features + k) * LANES, simd.load(turned, (k - first) * LANES)
+                        )
         if cell == 0:
             break
         for k in range(n_features):
-            low, high = np.float32(np.inf), np.float32(-np.inf)
             if box == LEAF:
-                for pack in range(free, cells[cell, STOP]):
-                    for lane in range(LANES):
-                        low = min(low, packs[pack, k, lane])
-                        high = max(high, packs[pack, k, lane])
+                low = high = simd.load(packs, (free * n_features + k) * LANES)
+                for pack in range(free + 1, cells[cell, STOP]):
+                    x = simd.load(packs, (pack * n_features + k) * LANES)
+                    low, high = simd.minimum(x, low), simd.maximum(x, high)
             else:
-                for lane in range(LANES):
-                    low = min(low, corners[0, box, k, lane])
-                    high = max(high, corners[1, box, k, lane])
-            corners[0, cells[cell, PARENT], k, cells[cell, LANE]] = low
-            corners[1, cells[cell, PARENT], k, cells[cell, LANE]] = high
+                low = simd.load(corners, (box * n_features + k) * LANES)
+                high = simd.load(corners, ((corners.shape[1] + box) * n_features + k) * LANES)
+            parent, lane = np.uint32(cells[cell, PARENT]), np.uint32(cells[cell, LANE])
+            corners[0, parent, k, lane], corners[1, parent, k, lane] = simd.extremes(low, high)
 
 
-def aligned(shape: tuple[int, ...], dtype: type = np.float32) -> np.ndarray:
-    """An empty array that starts on a cache line, so that no vector straddles two."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    raw = np.empty(size + 64, np.uint8)
-    skip = -raw.ctypes.data % 64
-    return raw[skip : skip + size].view(dtype).reshape(shape)
-
-
-def build_tree(rows: np.ndarray) -> RowTree:
-    """Sort finite, C-ordered float32 rows of shape (rows, features)."""
+def build_tree(rows: np.ndarray, leaf_rows: int = LEAF_ROWS) -> RowTree:
+    """Sort finite, C-ordered float32 rows of shape (rows, features). One large leaf is no sorting at all."""
     n_rows, n_features = rows.shape
     order = np.arange(n_rows, dtype=np.uint32)
-    cells = np.empty((2 * n_rows + 1, 6), np.int32)
+    cells = np.empty((2 * n_rows + 1, 6), np.int32)  # the worst case; pages never written cost nothing
     stack = np.zeros((MAX_DEPTH * LANES, 5), np.int32)
     stack[0, STOP] = n_rows
-    edges = np.empty(LANES + 1, np.int64)
-    cells = cells[
-        : _partition(rows, order, cells, stack, edges, np.empty((4, n_features), np.float32))
-    ].copy()
+    work = simd.aligned((3, LANES * LANES))
+    n_cells = _partition(
+        rows, leaf_rows, order, np.empty_like(order), cells, stack, np.empty(LANES + 1, np.int64), work[0]
+    )
+    cells = cells[:n_cells].copy()
 
     leaves = cells[cells[:, BOX] == LEAF]
     n_packs = int(((leaves[:, STOP] - leaves[:, START] + LANES - 1) // LANES).sum())
-    packs = aligned((n_packs, n_features, LANES))
+    packs = simd.aligned((n_packs, n_features, LANES))
     source = np.empty(n_packs * LANES, np.int32)
-    corners = aligned((2, len(cells) - len(leaves), n_features, LANES))
+    corners = simd.aligned((2, len(cells) - len(leaves), n_features, LANES))
     low, high = corners
     low[:], high[:] = np.inf, -np.inf
-    _pack(rows, order, cells, packs, source, corners)
+    _pack(rows, order, cells, packs, source, corners, *work)
 
     unused = low > high
     low[unused] = high[unused] = 0
