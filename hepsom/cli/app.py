@@ -1,12 +1,13 @@
 """The `hepsom` command. Each subcommand imports what it needs when it runs, so that --help is quick."""
 
+import gc
 import logging
 import sys
 from typing import Annotated
 
 import typer
 
-from hepsom.cli import check, cutflow, init, scaling, status, submit, workflow
+from hepsom.cli import check, cutflow, export, ingest, init, scaling, status, submit, workflow
 from hepsom.errors import HepsomError
 
 app = typer.Typer(
@@ -31,10 +32,12 @@ def _options(
 
 app.command()(workflow.run)
 app.command()(workflow.generate)
+app.command()(ingest.ingest)
 app.command()(workflow.train)
 app.command()(workflow.analyse)
 app.command()(workflow.report)
 app.command()(cutflow.cutflow)
+app.command()(export.export)
 app.command()(init.init)
 app.command()(check.check)
 app.command()(submit.submit)
@@ -51,3 +54,5 @@ def main() -> None:
         app(prog_name="hepsom")
     except HepsomError as error:
         sys.exit(f"hepsom: {error}")
+    finally:
+        gc.freeze()  # collecting every library's objects on the way out would take a third of a second

@@ -36,4 +36,8 @@ class Section(BaseModel):
             ]
             if unknown:
                 raise ValueError("; ".join(unknown))
+            for key, value in table.items():
+                # pydantic would read true as 1.
+                if isinstance(value, bool) and "bool" not in str(cls.model_fields[key].annotation):
+                    raise ValueError(f"{key} cannot be {str(value).lower()}")
         return table

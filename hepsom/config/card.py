@@ -39,6 +39,8 @@ class Card(Section):
     @field_validator("samples")
     @classmethod
     def _drop_disabled(cls, samples: dict[str, Sample]) -> dict[str, Sample]:
+        if len({name.lower() for name in samples}) < len(samples):
+            raise ValueError("two sample names differ only in case, which some disks ignore; rename one")
         for name in samples:
             if not SAMPLE_NAME.fullmatch(name):
                 raise ValueError(f"sample name {name!r} must be 1 to 64 letters, digits, '_' or '-'")
@@ -98,7 +100,7 @@ def preset_names() -> list[str]:
 
 def load_card(source: str, overrides: Iterable[str] = (), kept: Mapping[str, Sample] | None = None) -> Card:
     """The preset or TOML file `source`, with the samples in `kept` laid over it, and then the overrides."""
-    table = _read_with_bases(source, Path(), MAX_BASES)
+    table = read_card_table(source)
     for name, sample in (kept or {}).items():
         table["samples"][name] = sample.model_dump(mode="json", exclude_none=True)
     changes = _changes(overrides)
@@ -111,7 +113,8 @@ def _changes(assignments: Iterable[str]) -> Table:
     return table
 
 
-def _read_with_bases(source: str, folder: Path, bases_left: int) -> Table:
+def read_card_table(source: str, folder: Path = Path(), bases_left: int = MAX_BASES) -> Table:
+    """A card laid over its bases and the defaults, before validation."""
     path = PRESETS / f"{source}.toml" if source in preset_names() else folder / source
     if not path.exists():
         raise ConfigError(f"no file {path}, and " + unknown_name("preset", source, preset_names()))
@@ -124,7 +127,7 @@ def _read_with_bases(source: str, folder: Path, bases_left: int) -> Table:
         return _overlay(Card.model_construct().to_table(), table, str(path))
     if not isinstance(base, str):
         raise ConfigError(f"{path}: base must be the name of a preset or a file, in quotes")
-    return _overlay(_read_with_bases(base, path.parent, bases_left - 1), table, str(path))
+    return _overlay(read_card_table(base, path.parent, bases_left - 1), table, str(path))
 
 
 def _overlay(base: Table, changes: Table, source: str) -> Table:

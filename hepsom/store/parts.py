@@ -6,6 +6,7 @@ One file a part keeps within inode quotas, has one writer, and cannot lose a chu
 import hashlib
 import io
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -36,9 +37,8 @@ def write_part(root: Path, file: str, jets: Jets, tally: Tally) -> PartRecord:
         for name in sorted(members):
             zipped.writestr(zipfile.ZipInfo(name), members[name].to_bytes())
     body = archive.getvalue()[:-CHECKSUM_LENGTH]
-    checksum = hashlib.sha256(body).hexdigest()
-    write_atomically(root / file, body + checksum.encode())
-    return PartRecord(file=file, checksum=checksum, rows=len(jets), tally=tally)
+    write_atomically(root / file, body + _seal(body))
+    return PartRecord(file=file, checksum=_content_checksum(members), rows=len(jets), tally=tally)
 
 
 def read_part(root: Path, file: str) -> tuple[Jets, PartRecord]:
@@ -49,8 +49,7 @@ def read_part(root: Path, file: str) -> tuple[Jets, PartRecord]:
         content = path.read_bytes()
     except OSError as error:
         raise StoreError(f"cannot read the part {path}: {error.strerror}. {remedy}") from error
-    checksum = hashlib.sha256(content[:-CHECKSUM_LENGTH]).hexdigest()
-    if content[-CHECKSUM_LENGTH:] != checksum.encode():
+    if content[-CHECKSUM_LENGTH:] != _seal(content[:-CHECKSUM_LENGTH]):
         raise StoreError(f"the part {path} is damaged: its checksum is wrong. {remedy}")
     with zipfile.ZipFile(io.BytesIO(content)) as zipped:
         members = {name: cpu.Buffer.from_bytes(zipped.read(name)) for name in zipped.namelist()}
@@ -58,7 +57,7 @@ def read_part(root: Path, file: str) -> tuple[Jets, PartRecord]:
     subjets = _read_table(group, "subjets") if "subjets/zarr.json" in members else {}
     jets = Jets(_read_table(group, "jets"), subjets)
     tally = Tally.model_validate({name: group.attrs[name] for name in Tally.model_fields})
-    return jets, PartRecord(file=file, checksum=checksum, rows=len(jets), tally=tally)
+    return jets, PartRecord(file=file, checksum=_content_checksum(members), rows=len(jets), tally=tally)
 
 
 def find_part(root: Path, file: str) -> tuple[Jets, PartRecord] | None:
@@ -67,6 +66,18 @@ def find_part(root: Path, file: str) -> tuple[Jets, PartRecord] | None:
         return read_part(root, file)
     except StoreError:
         return None
+
+
+def _seal(body: bytes) -> bytes:
+    return hashlib.sha256(body).hexdigest().encode()
+
+
+def _content_checksum(members: Mapping[str, Buffer]) -> str:
+    """Of the tables alone. The group's attributes hold the CPU time, which differs if a part is made twice."""
+    checksum = hashlib.sha256()
+    for name in sorted(members.keys() - {"zarr.json"}):
+        checksum.update(members[name].to_bytes())
+    return checksum.hexdigest()[:16]
 
 
 def _write_table(group: zarr.Group, name: str, columns: Columns) -> None:
