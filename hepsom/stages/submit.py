@@ -7,7 +7,7 @@ import tomli_w
 
 from hepsom.cluster.scripts import Command, driver_script
 from hepsom.cluster.submission import queue_driver, try_jobs
-from hepsom.config.card import MAX_BASES, _read_with_bases, preset_names
+from hepsom.config.card import read_card_table, preset_names
 from hepsom.config.site import Site, load_site
 from hepsom.errors import ConfigError, StoreError
 from hepsom.store.folder import Folder
@@ -20,7 +20,7 @@ def job_script(words: Sequence[str], card: str, overrides: Sequence[str], site: 
         raise ConfigError('a job needs a SLURM site: use --site slurm, or a profile with launch = "jobs"')
     files = {}
     if card not in preset_names():
-        files["card.toml"] = tomli_w.dumps(_read_with_bases(card, Path(), MAX_BASES))
+        files["card.toml"] = tomli_w.dumps(read_card_table(card))
     if site != load_site("slurm"):
         files["site.toml"] = tomli_w.dumps(site.model_dump(mode="json", exclude_unset=True))
     arguments = [
