@@ -11,7 +11,7 @@ import dask
 import dask.array as da
 import numpy as np
 import zarr
-from distributed import Client, Future, KilledWorker, default_client, wait
+from distributed import Client, Future, KilledWorker, default_client
 from zarr.storage import LocalStore, MemoryStore
 
 from hepsom.cluster.training_shares import rebalance
@@ -194,7 +194,8 @@ class ClusterEngine:
             results = [self._submit("add", add_up, group) for group in groups]
         while True:
             try:
-                wait(results, timeout=_POLL_SECONDS)
+                for result in results:
+                    result.exception(timeout=_POLL_SECONDS)  # waits, and needs no default client
                 return add_up(self._client.gather(results))
             except TimeoutError:
                 self._workers()
