@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from hepsom.config.base import NonNegative, Positive, Probability, Section, unknown_name
+from hepsom.config.base import Count, NonNegative, Positive, Probability, Section, unknown_name
 
 PAPER_FEATURES = (
     *("n_b", "n_c", "n_light", "pt_b", "pt_c", "de_b1", "de_b2", "de_c"),
@@ -159,9 +159,15 @@ def parse_cut(text: str) -> list[Comparison]:
 
 class Clusters(Section):
     count: Annotated[int, Field(ge=1, le=100)] | None = None
-    """How many clusters to cut the map into. If unset, `min_ridge` decides."""
-    min_ridge: Positive = 0.25
-    """Basins of the U-matrix stay apart if the step between them is this high, in scaled features."""
+    """How many clusters to cut the map into. If unset, the settings below decide."""
+    min_ridge: Positive = 0.27
+    """Touching basins of the U-matrix merge if the ridge between them is lower, in scaled features."""
+    min_gap: Positive = 0.21
+    """Any two basins merge if the gap between their jets is narrower, in scaled features."""
+    min_share: Probability = 0.0005
+    """A cluster with a smaller share of the training jets joins the nearest one."""
+    min_jets: Count = 8
+    """So does one with fewer training jets."""
 
 
 class Analysis(Section):

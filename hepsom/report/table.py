@@ -90,7 +90,8 @@ def as_csv(table: Table) -> str:
 def as_latex(table: Table, tagger: str) -> str:
     """A table float that needs no package."""
     alignment = "".join("l" if table.holds(column, str) else "r" for column in range(len(table.headings)))
-    head, *body = (" & ".join(map(_latex_cell, row)) + r" \\" for row in [table.headings, *table.rows])
+    rows: list[list[Cell]] = [[*table.headings], *table.rows]
+    head, *body = (" & ".join(map(_latex_cell, row)) + r" \\" for row in rows)
     reasons = "".join(f" n/a: {reason}." for reason in table.reasons)
     caption = f"{table.title}, {tagger} tagger. {table.caption}{reasons}"
     if any(simulated_events(cell) for row in table.rows for cell in row):

@@ -18,7 +18,7 @@ from hepsom.stages.features import training_share
 from hepsom.stages.results import Streams, inputs_key, read_results, stored_samples
 from hepsom.stages.train import TrainedMap, load_map
 from hepsom.stats import paper
-from hepsom.stats.quality import cluster_scores, k_means_labels
+from hepsom.stats.quality import cluster_scores, k_means_labels, scored_rows
 from hepsom.stats.results import MapResult, Results, SampleResult, rounded
 from hepsom.stats.search import Search
 from hepsom.stats.yields import Yields
@@ -65,7 +65,11 @@ def analyse(folder: Folder, card: Card) -> Results:
         tagger=card.tagging.label,
         weighted_tags=card.tagging.weighted,
         background_systematic=card.analysis.background_systematic,
-        notes=[*_notes(card, stored, yields, missing), *left_out.values()],
+        notes=[
+            *_notes(card, stored, yields, missing),
+            *left_out.values(),
+            *_cluster_notes(card, counter.clustering),
+        ],
         missing_samples=missing,
         comparable_with_paper=_is_paper_search(card, regions),
         headline_region=headline,
@@ -117,7 +121,8 @@ def _map_result(trained: TrainedMap, clustering: Clustering, seed: int) -> MapRe
     som, survey = trained.som, clustering.survey
     rows, columns, features = som.weights_.shape
     planes = trained.minimum + som.weights_.reshape(-1, features) * (trained.maximum - trained.minimum)
-    subset = survey.subset.astype(np.float64)
+    chosen = scored_rows(survey.weight, seed)
+    subset = survey.rows[chosen].astype(np.float64)
     return MapResult(
         shape=(rows, columns),
         training_jets=survey.jets,
@@ -125,10 +130,10 @@ def _map_result(trained: TrainedMap, clustering: Clustering, seed: int) -> MapRe
         topographic_error=rounded(som.history_.get("topographic_error", ())),
         clusters=clustering.clusters,
         scored_jets=len(subset),
-        scores=cluster_scores(subset, clustering.node_cluster[som.predict(subset)]),
+        scores=cluster_scores(subset, clustering.node_cluster[survey.node[chosen]]),
         k_means_scores=cluster_scores(subset, k_means_labels(subset, len(clustering.clusters), seed)),
         node_cluster=clustering.node_cluster.tolist(),
-        node_shares=rounded(survey.hits),
+        node_shares=rounded(np.bincount(survey.node, survey.weight, rows * columns)),
         u_matrix=rounded(som.u_matrix().ravel()),
         weight_planes={
             name: rounded(plane) for name, plane in zip(trained.feature_names, planes.T, strict=True)
@@ -171,6 +176,15 @@ def _notes(
         if not yields[name].sums.jet.events:
             notes.append(f"{name}: no selected jet is available for the yields.")
     return notes
+
+
+def _cluster_notes(card: Card, clustering: Clustering) -> list[str]:
+    wanted, found = card.analysis.clusters.count, len(clustering.clusters)
+    return (
+        [f"The card asks for {wanted} clusters, but the jets allow only {found}."]
+        if found < (wanted or 0)
+        else []
+    )
 
 
 def _provenance(folder: Folder, card: Card, stored: dict[str, Streams], cpu_seconds: float) -> dict[str, Any]:

@@ -5,31 +5,38 @@ from dataclasses import dataclass
 import numpy as np
 
 from hepsom.config.card import Card
+from hepsom.records import Columns, concatenate_columns
 from hepsom.stages.features import describe, feature_matrix, is_training
 from hepsom.stages.samples import stored_streams
 from hepsom.stages.train import TrainedMap
 from hepsom.stats import paper
-from hepsom.stats.content import CATEGORIES, TAG_COUNTS, content_by_features, content_by_tags, tag_category
+from hepsom.stats.content import (
+    TAG_COUNTS,
+    content_by_features,
+    content_by_tags,
+    in_stable_order,
+    tag_category,
+)
 from hepsom.stats.counting import Events, Histogram
 from hepsom.stats.draws import keyed_uniform
 from hepsom.stats.results import Cluster
-from hepsom.stats.segmentation import segment
+from hepsom.stats.segmentation import segment, survey_terrain
 from hepsom.store.folder import Folder
 from hepsom.store.jets import iter_jets
 
-# The silhouette score takes time as the square of this.
-SCORED_JETS = 6000
+# Jets x features held in memory. The paper's training set fits; a larger one is thinned at random.
+MAX_VALUES = 10_000_000
 
 
 @dataclass(frozen=True)
 class Survey:
-    """Where the training jets land. As in training, weights count by size and each sample weighs the same."""
+    """The training jets on the map. As in training, weights count by size and each sample weighs the same."""
 
-    jets: dict[str, int]
-    hits: np.ndarray  # (nodes,) adding up to 1
-    moments: np.ndarray  # (nodes, features): weighted sums of scaled features
-    categories: np.ndarray  # (nodes, tag categories): weights; all 0 where jets have no tags
-    subset: np.ndarray  # (rows, features) scaled, drawn by weight
+    jets: dict[str, int]  # by sample, before any thinning
+    rows: np.ndarray  # (jets, features) scaled
+    weight: np.ndarray  # adds up to 1
+    node: np.ndarray
+    category: np.ndarray  # of the jet's tags, or -1 where a table has no tag counts
 
 
 @dataclass(frozen=True)
@@ -69,71 +76,63 @@ def best_nodes(trained: TrainedMap, matrix: np.ndarray) -> np.ndarray:
 
 def find_clusters(folder: Folder, card: Card, trained: TrainedMap) -> Clustering:
     survey = survey_training(folder, card, trained)
-    som, settings = trained.som, card.analysis.clusters
-    weights = som.weights_.reshape(len(survey.hits), -1)
-    labels = segment(weights, som.u_matrix().ravel(), som.neighbours(), settings.min_ridge, settings.count)
+    weights = trained.som.weights_.reshape(-1, len(trained.feature_names))
+    terrain = survey_terrain(weights, trained.som.neighbours(), survey.rows, survey.weight, survey.node)
+    labels = segment(terrain, card.analysis.clusters)
 
-    found = []
-    for label in np.unique(labels):
-        nodes = labels == label
-        hits, categories = float(survey.hits[nodes].sum()), survey.categories[nodes].sum(axis=0)
-        pulls = survey.moments[nodes].sum(axis=0) / hits - survey.moments.sum(axis=0)
-        by_tags = content_by_tags(categories) if categories.any() else None
-        found.append((by_tags or content_by_features(trained.feature_names, pulls), hits, nodes))
-    found.sort(key=lambda cluster: (cluster[0].order, -cluster[1]))
-
-    node_cluster, clusters = np.zeros(len(labels), dtype=np.int64), []
-    for number, (content, hits, nodes) in enumerate(found, start=1):
-        node_cluster[nodes] = number
-        clusters.append(
-            Cluster(
-                number=number,
-                content=content.words,
-                paper_name=content.paper_name,
-                purity=content.purity,
-                nodes=int(nodes.sum()),
-                training_share=hits,
-            )
+    contents, shares = [], []
+    centre = np.average(survey.rows, axis=0, weights=survey.weight)
+    for label in range(labels.max() + 1):
+        inside = labels[survey.node] == label
+        weight = survey.weight[inside]
+        pulls = np.average(survey.rows[inside], axis=0, weights=weight) - centre
+        by_tags = content_by_tags(survey.category[inside], weight)
+        contents.append(by_tags or content_by_features(trained.feature_names, pulls))
+        shares.append(float(weight.sum()))
+    order = in_stable_order(contents, shares)
+    clusters = [
+        Cluster(
+            number=number,
+            content=contents[label].words,
+            paper_name=contents[label].paper_name,
+            purity=contents[label].purity,
+            nodes=np.count_nonzero(labels == label),
+            training_share=shares[label],
         )
-    return Clustering(node_cluster, clusters, survey)
+        for number, label in enumerate(order, start=1)
+    ]
+    return Clustering(np.argsort(order)[labels] + 1, clusters, survey)
 
 
 def survey_training(folder: Folder, card: Card, trained: TrainedMap) -> Survey:
-    surveys = [_survey_sample(folder, card, trained, name) for name in card.map.samples]
-    filled = [survey for survey in surveys if len(survey.subset)]
-    rows = min(len(survey.subset) for survey in filled)
-    return Survey(
-        jets={name: jets for survey in surveys for name, jets in survey.jets.items()},
-        hits=np.mean([survey.hits for survey in filled], axis=0),
-        moments=np.mean([survey.moments for survey in filled], axis=0),
-        categories=np.mean([survey.categories for survey in filled], axis=0),
-        subset=np.concatenate([survey.subset[:rows] for survey in filled]),
-    )
+    counts, samples = {}, []
+    for name in card.map.samples:
+        counts[name], columns = _training_jets(folder, card, trained, name)
+        samples.append(
+            columns | {"weight": columns["weight"] / columns["weight"].sum() / len(card.map.samples)}
+        )
+    columns = concatenate_columns(samples)
+    return Survey(counts, node=trained.som.predict(columns["rows"]), **columns)
 
 
-def _survey_sample(folder: Folder, card: Card, trained: TrainedMap, name: str) -> Survey:
+def _training_jets(folder: Folder, card: Card, trained: TrainedMap, name: str) -> tuple[int, Columns]:
     manifest = stored_streams(folder, card, name)["selected"]
-    rows, columns_of_nodes, features = trained.som.weights_.shape
-    nodes, count = rows * columns_of_nodes, 0
-    hits, moments = np.zeros(nodes), np.zeros((nodes, features))
-    categories = np.zeros((nodes, np.prod(CATEGORIES)))
-    subset, priority = np.zeros((0, features)), np.zeros(0)
+    room = MAX_VALUES / len(card.features.names) / len(card.map.samples)
+    kept = room / (manifest.rows * card.map.training_fraction)
+    count, batches = 0, []
     for jets in iter_jets(folder.root, manifest):
-        chosen = (
+        trains = (
             (jets.columns["rank"] == 0) & is_training(jets, card, manifest) & (jets.columns["weight"] != 0)
         )
+        count += int(trains.sum())
+        chosen = trains & (keyed_uniform((card.seed, name, "survey"), jets.columns["event"]) < kept)
         columns = describe(jets.take(chosen), card, manifest)
-        matrix, weight = feature_matrix(columns, card), np.abs(columns["weight"])
-        node, scaled = best_nodes(trained, matrix), trained.scale(matrix)
-        count += len(node)
-        hits += np.bincount(node, weight, nodes)
-        moments += np.stack([np.bincount(node, weight * values, nodes) for values in scaled.T], axis=1)
-        if all(tag in columns for tag in TAG_COUNTS):
-            np.add.at(categories, (node, tag_category(columns)), weight)
-        # Exponential waiting times at a rate of the weight: the earliest are a weighted random subset.
-        waiting = -np.log1p(-keyed_uniform((card.seed, name, "scores"), columns["event"])) / weight
-        priority = np.concatenate([priority, waiting])
-        earliest = np.argsort(priority)[: max(SCORED_JETS // len(card.map.samples), 1)]
-        subset, priority = np.concatenate([subset, scaled])[earliest], priority[earliest]
-    whole = hits.sum() or 1
-    return Survey({name: count}, hits / whole, moments / whole, categories / whole, subset)
+        has_tags = all(tag in columns for tag in TAG_COUNTS)
+        batches.append(
+            {
+                "rows": trained.scale(feature_matrix(columns, card)),
+                "weight": np.abs(columns["weight"]),
+                "category": tag_category(columns) if has_tags else np.full(chosen.sum(), -1),
+            }
+        )
+    return count, concatenate_columns(batches)

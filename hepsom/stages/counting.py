@@ -88,7 +88,7 @@ class Counter:
         """
         jets = next(iter_jets(self.folder.root, manifest, batch_rows=1))
         known = [*describe(jets.take(np.arange(0)), self.card, manifest), CLUSTER]
-        lacking = {}
+        lacking: dict[str, str] = {}
         for region in self.card.analysis.regions:
             for variable, _, _ in self.card.analysis.comparisons(region):
                 if variable in known:

@@ -1,5 +1,6 @@
 """What a cluster holds, in words, and which of the paper's clusters that is."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -27,12 +28,14 @@ def tag_category(columns: Columns) -> np.ndarray:
     return np.ravel_multi_index(counts, CATEGORIES, mode="clip")
 
 
-def content_by_tags(weight_by_category: np.ndarray) -> Content | None:
-    """None unless one number of b tags, and c tags or none, holds for most of the cluster."""
-    shares = weight_by_category.reshape(CATEGORIES) / weight_by_category.sum()
+def content_by_tags(category: np.ndarray, weight: np.ndarray) -> Content | None:
+    """None unless most of these jets have the tags of one of the paper's clusters."""
+    if (category < 0).any():
+        return None
+    shares = np.bincount(category, weight, math.prod(CATEGORIES)).reshape(CATEGORIES) / weight.sum()
     by_name = dict.fromkeys(paper.CLUSTERS, 0.0)
-    for category in np.ndindex(*CATEGORIES):
-        by_name[paper.cluster_of(*category)] += float(shares[category])
+    for counts in np.ndindex(*CATEGORIES):
+        by_name[paper.cluster_of(*counts)] += float(shares[counts])
     name = max(by_name, key=by_name.__getitem__)
     if by_name[name] < MIN_PURITY:
         return None
@@ -48,6 +51,19 @@ def content_by_features(names: Sequence[str], pulls: np.ndarray) -> Content:
     furthest = np.argsort(-np.abs(pulls), kind="stable")[:2]
     words = [f"{'high' if pulls[i] > 0 else 'low'} {names[i]}" for i in furthest if abs(pulls[i]) > 1e-9]
     return Content((1,), ", ".join(words) or "all jets")
+
+
+def in_stable_order(contents: Sequence[Content], shares: Sequence[float]) -> list[int]:
+    """The largest match of each of the paper's clusters, in its order, and then the rest by content and size.
+
+    So cluster k is the paper's C-k if all seven are found, whatever further ones a seed adds.
+    """
+    by_size = sorted(range(len(contents)), key=lambda index: -shares[index])
+    largest = {contents[index].paper_name: index for index in reversed(by_size)}
+    first = [largest[name] for name in paper.CLUSTERS if name in largest]
+    return first + sorted(
+        (index for index in by_size if index not in first), key=lambda index: contents[index].order
+    )
 
 
 def _usual_range(shares: np.ndarray) -> tuple[int, int]:

@@ -6,9 +6,18 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import davies_bouldin_score, silhouette_samples
 from threadpoolctl import threadpool_limits
 
+from hepsom.seeds import random_stream
 from hepsom.stats.results import Estimate, Scores
 
 WORKING_MEMORY_MB = 64
+# The silhouette score takes time as the square of this.
+SCORED_JETS = 6000
+
+
+def scored_rows(weight: np.ndarray, seed: int) -> np.ndarray:
+    """A subset drawn by weight, small enough that each row's chance stays close to proportional to it."""
+    size = min(SCORED_JETS, max(len(weight) // 2, 1))
+    return random_stream(seed, "scores").choice(len(weight), size, replace=False, p=weight / weight.sum())
 
 
 def cluster_scores(rows: np.ndarray, labels: np.ndarray) -> Scores:

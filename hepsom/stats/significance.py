@@ -14,7 +14,7 @@ def asimov_significance(s: ArrayLike, b: ArrayLike, sigma_b: ArrayLike = 0) -> A
     """
     signal, background, sigma = (np.asarray(value, dtype=np.float64) for value in (s, b, sigma_b))
     if not np.all(np.isfinite(background) & (background > 0)):
-        raise ValueError(f"b must be above 0 and finite, or the significance has no bound (got {b})")
+        raise ValueError(f"b must be above 0 and finite, or the significance has no bound (got {background})")
     for name, value in (("s", signal), ("sigma_b", sigma)):
         if not np.all(np.isfinite(value) & (value >= 0)):
             raise ValueError(f"{name} must be 0 or more, and finite (got {value})")
