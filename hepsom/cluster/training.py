@@ -26,7 +26,7 @@ if TYPE_CHECKING:  # workers import this module, and need no scikit-learn
 
 _FAN_IN = 8  # results that one task, or the driver, adds up
 _POLL_SECONDS = 1.0
-_SHARE_OF_MEMORY_LIMIT = 1 / 3  # leaves room for a lost worker's rows and for the block in hand
+_SHARE_OF_MEMORY_LIMIT = 1 / 4  # leaves room for a lost worker's rows and for the block in hand
 
 
 def active_client() -> Client | None:
@@ -219,7 +219,8 @@ class ClusterEngine:
 
 
 def _present(client: Client) -> dict[str, Any]:
-    return client.scheduler_info(n_workers=-1)["workers"]
+    workers = client.scheduler_info(n_workers=-1)["workers"]
+    return {name: worker for name, worker in workers.items() if worker["status"] in ("running", "paused")}
 
 
 def _key(name: str) -> str:

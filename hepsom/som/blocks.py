@@ -10,7 +10,7 @@ from hepsom.som.grid import Grid
 from hepsom.som.search import search
 from hepsom.som.simd import LANES
 from hepsom.som.space import Space
-from hepsom.som.sums import cutters, sum_all, sum_by_node
+from hepsom.som.sums import cutters, least_term, sum_all, sum_by_node
 from hepsom.som.survey import Survey
 from hepsom.som.tree import RowTree, build_tree
 
@@ -49,9 +49,10 @@ class Plan:
     def weighted_rows(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
         """The working rows that have weight, and their weights, scaled by a power of two to at most 1."""
         weights = np.ldexp(chunk.weights, -np.frexp(self.survey.largest_weight)[1])
-        if chunk.weights.all():
+        # Weights that the sums cannot resolve would give a node a numerator without a denominator.
+        kept = weights >= least_term(self.cuts(np.empty(0)))
+        if kept.all():
             return self.space.rows(chunk.values, chunk.first_row), weights
-        kept = chunk.weights > 0
         if not kept.any():
             return np.zeros((0, chunk.values.shape[1]), np.float32), weights[kept]
         return self.space.rows(chunk.values[kept], chunk.first_row), weights[kept]

@@ -1,6 +1,7 @@
 """`SOM`: the self-organizing map as a scikit-learn estimator."""
 
 from collections.abc import Callable, Iterator
+from copy import copy
 from dataclasses import asdict
 from numbers import Integral
 from typing import Any, Self
@@ -17,7 +18,7 @@ from hepsom.som.data import Dataset
 from hepsom.som.engines import Engine, LocalEngine
 from hepsom.som.errors import MapError
 from hepsom.som.grid import Grid
-from hepsom.som.inputs import as_dataset
+from hepsom.som.inputs import as_dataset, match_features
 from hepsom.som.projection import Projection, project
 from hepsom.som.settings import check_cache, check_settings, check_threads, choice
 from hepsom.som.space import Space
@@ -80,7 +81,7 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         metric: str = "euclidean",
         negative_weights: str = "refuse",
         track_topographic_error: bool = False,
-        cache_mb: float = 320,
+        cache_mb: float = 256,
     ) -> None:
         self.shape = shape
         self.epochs = epochs
@@ -136,10 +137,10 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     ) -> Self:
         """`fit`, with the map-reduce over rows left to an engine of the caller's."""
         settings, seed = check_settings(self.get_params()), self._seed()
-        # A fit that fails must not leave the previous map behind under the new data's description.
-        for name in ("weights_", "history_", "metadata_"):
-            vars(self).pop(name, None)
-        dataset = as_dataset(self, X, sample_weight, settings.negative_weights, fitting=True)
+        dataset = as_dataset(X, sample_weight, settings.negative_weights)
+        match_features(copy(self), X, dataset, reset=True)  # on a copy: a fit that fails changes nothing
+        if not dataset.n_rows:
+            raise MapError(f"X has shape {dataset.values.shape}: there is no row to train on.")
         store = None
         if checkpoint is not None:
             store = Checkpoint(checkpoint, settings, seed, any_seed=self.random_state is None)
@@ -150,12 +151,15 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         progress = store.resume(plan.survey) if store else None
         progress = progress or Progress(initial_nodes(engine, plan, settings.init, seed), [])
         batches = Batches(dataset, settings.batch_size, seed) if settings.batch_size else None
-        for progress in train(progress, plan, settings, engine.resident(plan.prepare), batches):  # noqa: B020
+        epochs = train(progress, plan, settings, engine.resident(plan.prepare), batches)
+        for progress in epochs:
             if store:
                 store.save(progress)
             if on_epoch:
                 on_epoch(len(progress.errors))
 
+        match_features(self, X, dataset, reset=True)
+        vars(self).pop("metadata_", None)  # it described the previous map
         self.grid_, self._space = plan.grid, plan.space
         self.weights_ = plan.space.outward(progress.nodes).reshape(plan.grid.rows, plan.grid.cols, -1)
         self.history_ = dict(zip(_ERRORS, np.array(progress.errors).T, strict=False))
@@ -267,9 +271,8 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self, X: Any, sample_weight: Any = None, two: bool = False
     ) -> tuple[int, Iterator[Projection]]:
         nodes = self._nodes()
-        dataset = as_dataset(
-            self, X, sample_weight, choice("negative_weights", self.negative_weights), fitting=False
-        )
+        dataset = as_dataset(X, sample_weight, choice("negative_weights", self.negative_weights))
+        match_features(self, X, dataset, reset=False)
         return dataset.n_rows, project(dataset, nodes, self._space, self._threads(), two=two)
 
     def _for_each_row(self, X: Any, dtype: type, value: Callable[[Projection], np.ndarray]) -> np.ndarray:

@@ -36,17 +36,18 @@ def _as_array(array: Any, name: str, ndim: int) -> Any:
     return array
 
 
-def as_dataset(
-    estimator: BaseEstimator, X: Any, sample_weight: Any, negative_weights: str, *, fitting: bool
-) -> Dataset:
-    """Also records the number and names of the features on the estimator, or holds X to those recorded."""
-    values = _as_array(X, "X", 2)
+def match_features(estimator: BaseEstimator, X: Any, dataset: Dataset, *, reset: bool) -> None:
+    """Record the number and names of X's features on the estimator, or hold X to those recorded."""
     try:
-        validate_data(estimator, X if hasattr(X, "columns") else values, reset=fitting, skip_check_array=True)
+        validate_data(
+            estimator, X if hasattr(X, "columns") else dataset.values, reset=reset, skip_check_array=True
+        )
     except ValueError as error:
         raise MapError(str(error)) from None
-    if fitting and not values.shape[0]:
-        raise MapError(f"X has shape {values.shape}: there is no row to train on.")
+
+
+def as_dataset(X: Any, sample_weight: Any, negative_weights: str) -> Dataset:
+    values = _as_array(X, "X", 2)
     if sample_weight is None:
         return Dataset(values, None, negative_weights)
     if np.isscalar(sample_weight):

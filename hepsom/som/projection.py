@@ -9,7 +9,9 @@ from hepsom.som.data import Dataset, Span
 from hepsom.som.engines import in_threads
 from hepsom.som.search import search, searchable
 from hepsom.som.space import Space
-from hepsom.som.tree import build_tree
+from hepsom.som.tree import LEAF_ROWS, build_tree
+
+_FEW_NODES = 200  # scanning this many costs about as much as sorting the rows
 
 
 class Projection(NamedTuple):
@@ -27,10 +29,13 @@ def project(
 ) -> Iterator[Projection]:
     """`nodes` is (nodes, features) in the working space."""
     table = searchable(nodes)
+    sorting_pays = len(nodes) > _FEW_NODES
 
     def project_span(span: Span) -> Projection:
         chunk = dataset.read(span)
-        tree = build_tree(space.rows(chunk.values, chunk.first_row))
+        tree = build_tree(
+            space.rows(chunk.values, chunk.first_row), LEAF_ROWS if sorting_pays else len(chunk.values)
+        )
         matches = search(tree, table, two=two)
         slots = np.empty(len(chunk.values) + 1, np.intp)  # repeats, marked -1, land in the spare last place
         slots[tree.source] = np.arange(len(tree.source))

@@ -43,10 +43,11 @@ class Matches(NamedTuple):
 def _measure(points: np.ndarray, first: int, nodes: np.ndarray, lists: np.ndarray, at: int) -> Any:
     """Squared distances from the 16 points at `first` to the four nodes listed at `at`."""
     n_features = nodes.shape[1]
-    at0, at1 = lists[at] * n_features, lists[at + 1] * n_features
-    at2, at3 = lists[at + 2] * n_features, lists[at + 3] * n_features
+    at0, at1 = simd.item(lists, at) * n_features, simd.item(lists, at + 1) * n_features
+    at2, at3 = simd.item(lists, at + 2) * n_features, simd.item(lists, at + 3) * n_features
     sum0 = sum1 = sum2 = sum3 = simd.full(np.float32(0))
     for k in range(n_features):
+        simd.do_not_unroll()
         x = simd.load(points, first + k * LANES)
         step = simd.subtract(x, simd.spread(nodes, at0 + k))
         sum0 = simd.multiply_add(step, step, sum0)
@@ -134,10 +135,11 @@ def _mark_survivors(
     allowed = simd.multiply_add(radius, simd.full(np.float32(margin)), simd.full(np.float32(2.0**-110)))
     allowed = simd.multiply_add(rival_distance, simd.full(np.float32((1 + margin) / 2)), allowed)
     for at in range(start, stop, _GROUP):
-        at0, at1 = lists[at] * n_features, lists[at + 1] * n_features
-        at2, at3 = lists[at + 2] * n_features, lists[at + 3] * n_features
+        at0, at1 = simd.item(lists, at) * n_features, simd.item(lists, at + 1) * n_features
+        at2, at3 = simd.item(lists, at + 2) * n_features, simd.item(lists, at + 3) * n_features
         sum0 = sum1 = sum2 = sum3 = allowed
         for j in range(n_varying):
+            simd.do_not_unroll()
             half, r, k = simd.load(table, 2 * j * LANES), simd.load(table, (2 * j + 1) * LANES), varying[j]
             sum0 = simd.multiply_add(half, simd.gap(r, simd.spread(nodes, at0 + k)), sum0)
             sum1 = simd.multiply_add(half, simd.gap(r, simd.spread(nodes, at1 + k)), sum1)

@@ -10,7 +10,7 @@ import numpy as np
 from hepsom.som.errors import MapError
 from hepsom.som.grid import Grid
 
-MAX_SIDE = 4096  # node numbers pass through float32, which counts exactly up to 4096²
+MAX_SIDE = 4096  # the neighbourhood is a side x side matrix along each axis
 
 CHOICES = {
     "schedule": ("auto", "linear", "exponential"),

@@ -245,3 +245,26 @@ def lowest_bit(_: Any, word: Any) -> Any:
         return builder.cttz(arguments[0], cgutils.true_bit)
 
     return types.int64(types.int64), generate
+
+
+@intrinsic
+def item(_: Any, array: Any, position: Any) -> Any:
+    """One element, without the test for a negative index."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_pointer(context, builder, signature, arguments))
+
+    return array.dtype(array, position), generate
+
+
+@intrinsic
+def do_not_unroll(_: Any) -> Any:
+    """Keeps LLVM from unrolling the enclosing loop into more values than there are registers."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        nothing = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(ir.VoidType(), []), "llvm.sideeffect"
+        )
+        builder.call(nothing, [], attrs=["convergent"])
+
+    return types.none(), generate

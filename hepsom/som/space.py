@@ -61,7 +61,7 @@ class Space:
         return cls(metric, origin, np.ldexp(1.0, -exponents))
 
     def whitened(self, covariance: np.ndarray) -> "Space":
-        """This space with the given covariance turned into the identity. Directions without spread are dropped."""
+        """This space, with the covariance turned into the identity where there is any spread."""
         spread = np.sqrt(np.diag(covariance).clip(min=0))
         inverse = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
         variances, axes = principal_axes(covariance * inverse * inverse[:, None])

@@ -22,6 +22,11 @@ def cutters(largest_terms: np.ndarray, n_terms: int) -> np.ndarray:
     return np.ldexp(1.5, np.stack([coarse, coarse - 52 + headroom]))
 
 
+def least_term(cuts: np.ndarray) -> np.ndarray:
+    """For each column, the smallest term that the cut leaves with eight good bits."""
+    return np.spacing(cuts[1]) * 2**8
+
+
 @helper
 def _add(terms: Any, coarse_cut: Any, fine_cut: Any, sums: np.ndarray, coarse_at: int, fine_at: int) -> None:
     coarse = simd.subtract(simd.add(terms, coarse_cut), coarse_cut)
@@ -70,7 +75,7 @@ def _add_by_node(
 def sum_by_node(
     packs: np.ndarray, weights: np.ndarray, nodes: np.ndarray, n_nodes: int, cuts: np.ndarray
 ) -> np.ndarray:
-    """Per node, the sums of weight * feature and, last, of weight, as parts of shape (nodes, 2, features + 1).
+    """Per node, the sums of weight * feature and, last, of weight: (nodes, 2, features + 1).
 
     `packs` is (packs, features, 16); `weights` and `nodes` have one entry a slot.
     """

@@ -12,11 +12,10 @@ from hepsom.som import simd
 from hepsom.som.compiling import helper, kernel, reads, writes
 from hepsom.som.simd import LANES
 
-LEAF_ROWS = 48
+LEAF_ROWS = 32
 MAX_DEPTH = 24
-_FILL = 12
+_LEAVES_A_BOX = 12  # cells that need no more leaves than about this many are left whole, to fill a box
 _AHEAD = 48  # rows fetched before they are needed
-_SAMPLE_ROWS = 16
 # From this depth on cells are cut evenly, which ends any tree of up to 2**31 rows within MAX_DEPTH.
 _EVEN_DEPTH = MAX_DEPTH - 9
 
@@ -49,12 +48,14 @@ def _features(rows: np.ndarray, row: int, first: int, spare: np.ndarray) -> Any:
 @helper
 def _choose_cut(rows: np.ndarray, order: np.ndarray, start: int, stop: int, work: np.ndarray) -> Any:
     """The feature that is widest in a sample of a cell's rows, and its mean there."""
+    count = min(max((stop - start) // 4, 16), 256)
+    step = ((stop - start) << 8) // count  # in 256ths of a row
     widest, feature, mean = np.float32(-1), 0, np.float32(0)
     for first in range(0, rows.shape[1], LANES):
         low, high = simd.full(np.float32(np.inf)), simd.full(np.float32(-np.inf))
         total = simd.full(np.float32(0))
-        for i in range(_SAMPLE_ROWS):
-            x = _features(rows, order[np.uint64(start + i * (stop - start) // _SAMPLE_ROWS)], first, work)
+        for i in range(count):
+            x = _features(rows, order[np.uint64(start + (i * step >> 8))], first, work)
             low, high, total = simd.minimum(x, low), simd.maximum(x, high), simd.add(x, total)
         simd.store(work, 0, simd.subtract(high, low))
         simd.store(work, LANES, total)
@@ -63,7 +64,7 @@ def _choose_cut(rows: np.ndarray, order: np.ndarray, start: int, stop: int, work
                 widest, feature, mean = (
                     work[lane],
                     first + lane,
-                    work[LANES + lane] / np.float32(_SAMPLE_ROWS),
+                    work[LANES + lane] / np.float32(count),
                 )
     return feature, mean
 
@@ -111,8 +112,7 @@ def _partition(
         n_cells += 1
         if stop - start <= leaf_rows:
             continue
-        # Stopping at cells that fill a box with leaves keeps the lanes of the lowest boxes busy.
-        small_enough = leaf_rows if stop - start <= _FILL * leaf_rows else _FILL * leaf_rows
+        small_enough = leaf_rows if stop - start <= _LEAVES_A_BOX * leaf_rows else _LEAVES_A_BOX * leaf_rows
         edges[0], edges[1] = start, stop
         children = 1
         while children < LANES:
