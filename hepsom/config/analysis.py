@@ -150,7 +150,7 @@ def parse_cut(text: str) -> list[Comparison]:
                 found = []
     except ValueError:
         found = []
-    if not found or not all(math.isfinite(comparison.value) for comparison in found):
+    if not found or not all(name and "=" not in name and math.isfinite(number) for name, _, number in found):
         raise ValueError(f'cannot read the cut {text!r:.80}; write it as "n_b >= 2" or "110 <= m_bb <= 140"')
     if found[0].value > found[-1].value:
         raise ValueError(f"nothing can pass the cut {text!r}; put the lower limit first")

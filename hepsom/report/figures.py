@@ -22,7 +22,7 @@ from scipy.ndimage import distance_transform_edt
 from hepsom.config.analysis import parse_cut
 from hepsom.report.search_tables import counted_samples
 from hepsom.stats import paper
-from hepsom.stats.results import MapResult, Results
+from hepsom.stats.results import MapResult, Results, SampleResult
 
 MAX_PANELS = 40
 SIZES = {"font.size": 12, "axes.labelsize": 13, "axes.titlesize": 13, "legend.fontsize": 11}
@@ -67,7 +67,7 @@ def draw(figure_of: Callable[[Results], Drawing], results: Results) -> Picture |
         if drawing is None:
             return None
         figure, caption = drawing
-        stamp = f"hepsom, {results.tagger} tagger"
+        stamp = f"hepsom, tagger: {results.tagger}"
         figure.text(0.995, 0.005, _literal(stamp), ha="right", va="bottom", fontsize=8, color="0.4")
         png, pdf = io.BytesIO(), io.BytesIO()
         figure.savefig(png, format="png", dpi=110)
@@ -177,7 +177,7 @@ def pair_mass(results: Results) -> Drawing:
         for index, sample in enumerate(samples):
             bins = sample.regions[name].m_bb
             values, errors = np.array([(count.value or 0, count.error or 0) for count in bins]).T
-            if values.sum() > 0:
+            if values.sum() > 0 and _matters(results, sample, name):
                 mplhep.histplot(
                     *(values / values.sum(), results.m_bb_edges),
                     yerr=errors / values.sum(),
@@ -190,13 +190,19 @@ def pair_mass(results: Results) -> Drawing:
             if cut.variable == "m_bb":
                 axes.axvline(cut.value, color="0.4", linestyle=":")
         axes.set(title=_literal(name), xlabel=FEATURE_LABELS["m_bb"], ylabel="Share of jets in a bin")
-        axes.set(xlim=(results.m_bb_edges[0], results.m_bb_edges[-1]), ylim=(0, axes.get_ylim()[1] * 1.1))
+        axes.set(xlim=(results.m_bb_edges[0], results.m_bb_edges[-1]), ylim=(0, axes.get_ylim()[1] * 1.2))
         if axes.get_legend_handles_labels()[0]:
             axes.legend(loc="upper left", fontsize=10)
     return figure, (
         "Figure 7. The mass of the two leading b-tagged subjets after every other cut, each sample scaled "
-        "to unit area. Dotted lines mark the cut."
+        "to unit area. Dotted lines mark the cut. Samples below 1% of S or B are left out."
     )
+
+
+def _matters(results: Results, sample: SampleResult, region: str) -> bool:
+    totals, own = results.regions[region].expected, sample.regions[region].expected.value
+    whole = (totals.signal if sample.role == "signal" else totals.background).value
+    return own is None or whole is None or own >= 0.01 * whole
 
 
 def _panels(

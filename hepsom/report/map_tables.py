@@ -44,12 +44,14 @@ def scores(results: Results) -> Table:
 
 
 def cluster_shares(results: Results) -> Table:
+    samples = results.samples.values()
     table = Table(
         "Cluster efficiencies",
-        "Per cent of each sample's jets in each cluster, with tags drawn once.",
-        ["Sample", "Jets", *(f"{cluster.number}: {cluster.content}" for cluster in results.map.clusters)],
+        "Per cent of each sample's jets in each cluster, with tags drawn once. The jets are those of "
+        "Figure 6.",
+        ["Cluster", *(sample.label for sample in samples)],
     )
-    for sample in results.samples.values():
-        shares = (times(share, 100) for share in sample.projection.cluster_shares)
-        table.add(sample.label, sample.projection.population, *shares)
+    for cluster in results.map.clusters:
+        shares = (times(sample.projection.cluster_shares[cluster.number - 1], 100) for sample in samples)
+        table.add(f"{cluster.number}: {cluster.content}", *shares)
     return table

@@ -8,6 +8,7 @@ NO_NUMBER = "n/a"
 
 
 def plain(value: float, digits: int = 3) -> str:
+    value = float(f"{value:.{digits}g}")
     if value == 0:
         return "0"
     power = _power(value)
@@ -22,12 +23,18 @@ def with_error(estimate: Estimate) -> str:
     if value is None:
         return NO_NUMBER
     if not error:
-        return plain(value)
+        return plain(value, digits=4)
     power = _power(max(abs(value), error))
     power = power if _needs_exponent(power) else 0
-    decimals = min(max(power + 1 - _power(error), 0), 6)
+    decimals = min(max(power + 1 - _power(float(f"{error:.2g}")), 0), 6)
     both = " ± ".join(f"{number / 10**power:,.{decimals}f}" for number in (value, error))
     return f"({both})e{power}" if power else both
+
+
+def limit(value: float) -> float:
+    """Rounded up to two digits, which is all that an upper limit deserves."""
+    unit = 10.0 ** (_power(value) - 1) if value else 1
+    return float(f"{math.ceil(value / unit - 1e-9) * unit:.2g}")
 
 
 def percent(value: float) -> str:

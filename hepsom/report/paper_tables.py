@@ -3,7 +3,7 @@
 import math
 
 from hepsom.report.numbers import percent, times
-from hepsom.report.search_tables import counted_samples
+from hepsom.report.search_tables import counted_samples, has_paper_samples
 from hepsom.report.table import Table
 from hepsom.stats import paper
 from hepsom.stats.results import Results
@@ -54,7 +54,7 @@ def region_yields(results: Results, number: int, region: str) -> Table:
         "Table 5's events times the share of preselected jets in the region; signals at BR = 100%.",
         ["Sample", *paper.CLUSTERS, "All clusters"],
     )
-    if region not in results.regions:
+    if region not in results.regions or not has_paper_samples(results):
         return table
     for name, sample in counted_samples(results).items():
         if not sample.factorised:
@@ -77,7 +77,7 @@ def significance(results: Results) -> Table:
         "S is at BR = 100%.",
         ["Region", "BR", "S", "B", "Z", f"Z, {percent(results.background_systematic)} systematic"],
     )
-    for name, region in results.regions.items():
+    for name, region in results.regions.items() if has_paper_samples(results) else ():
         totals = region.paper_convention
         for z in sorted(totals.significances, key=lambda z: -z.branching):
             table.add(

@@ -1,6 +1,6 @@
 """The tables of the search, with every efficiency counted."""
 
-from hepsom.report.numbers import percent, times
+from hepsom.report.numbers import limit, percent, times
 from hepsom.report.table import Table
 from hepsom.stats import paper
 from hepsom.stats.results import Results, SampleResult
@@ -16,6 +16,11 @@ def counted_samples(results: Results) -> dict[str, SampleResult]:
 
 def bounded_samples(results: Results) -> dict[str, SampleResult]:
     return {name: sample for name, sample in results.samples.items() if sample.factorised}
+
+
+def has_paper_samples(results: Results) -> bool:
+    """Whether the paper's convention is of any interest."""
+    return not paper.SIGNALS.isdisjoint(results.samples)
 
 
 def significance(results: Results) -> Table:
@@ -46,7 +51,7 @@ def walk(results: Results) -> Table:
         signal, background, by_branching = paper.TOTALS[results.headline_region]
         branching = results.regions[results.headline_region].expected.significances[0].branching
         table.add("As published", signal * branching, background, by_branching.get(branching), published=True)
-    for step in results.walk:
+    for step in results.walk if has_paper_samples(results) else ():
         table.add(step.change, step.signal, step.background, step.significance)
     return table
 
@@ -82,21 +87,17 @@ def yields(results: Results) -> Table:
 
 def yields_by_cluster(results: Results) -> Table:
     samples = counted_samples(results).values()
-    regions = [region for sample in samples for region in sample.regions.values()]
-    filled = [
-        cluster
-        for cluster in results.map.clusters
-        if any(region.expected_by_cluster[cluster.number - 1].events for region in regions)
-    ]
     table = Table(
         "Yields by cluster",
-        "The same events, by the cluster of their best node. Clusters that hold none are left out.",
-        ["Region", "Sample", *(f"{cluster.number}: {cluster.content}" for cluster in filled)],
+        "Events with every efficiency, by the cluster of their best node; signals at BR = 100%. Clusters "
+        "that hold none are left out.",
+        ["Region", "Cluster", *(sample.label for sample in samples)],
     )
-    for name in results.regions if filled else ():
-        for sample in samples:
-            counts = sample.regions[name].expected_by_cluster
-            table.add(name, sample.label, *(counts[cluster.number - 1] for cluster in filled))
+    for name in results.regions:
+        for cluster in results.map.clusters:
+            counts = [sample.regions[name].expected_by_cluster[cluster.number - 1] for sample in samples]
+            if any(count.events for count in counts):
+                table.add(name, f"{cluster.number}: {cluster.content}", *counts)
     return table
 
 
@@ -119,7 +120,7 @@ def bounds(results: Results) -> Table:
     for sample in bounded_samples(results).values():
         for name, region in sample.regions.items():
             if region.bounds:
-                limits = (limit for _, limit in region.bounds)
+                limits = (limit(value) for _, value in region.bounds)
                 table.add(sample.label, name, sample.cut_flow.met.events, region.expected, *limits)
     return table
 

@@ -1,7 +1,7 @@
 """The result in a few sentences, for the terminal and the top of the report."""
 
-from hepsom.report.numbers import percent, plain, times, with_error
-from hepsom.report.search_tables import bounded_samples
+from hepsom.report.numbers import limit, percent, plain, times, with_error
+from hepsom.report.search_tables import bounded_samples, has_paper_samples
 from hepsom.stats import paper
 from hepsom.stats.results import Estimate, Results
 
@@ -46,7 +46,7 @@ def account(results: Results) -> list[str]:
     if z.with_bounds.value is not None:
         sentences.append(f"At that limit the significance would be {_sigma(z.with_bounds)}.")
     as_in_paper = region.paper_convention.significances[0].statistical
-    if as_in_paper.value is not None:
+    if as_in_paper.value is not None and has_paper_samples(results):
         sentence = f"In the paper's convention, which omits the selection efficiency: {_sigma(as_in_paper)}"
         if results.comparable_with_paper and name in paper.TOTALS and z.branching in paper.TOTALS[name][2]:
             sentence += f" (published: {paper.TOTALS[name][2][z.branching]:g})"
@@ -66,12 +66,12 @@ def _background(results: Results, region: str) -> list[str]:
         ours, passing = sample.regions[region], sample.cut_flow.met.events
         seen = f"{passing or 'none'} of its {sample.cut_flow.jet.events:,} jets passed the preselection"
         state = f"is {with_error(ours.expected)} of B" if passing else "is not in B"
-        limit = (
-            f", which allows up to {plain(ours.bounds.independent_jet, 2)} events (95%)"
+        allowed = (
+            f", which allows up to {plain(limit(ours.bounds.independent_jet))} events (95%)"
             if ours.bounds
             else ""
         )
-        sentences.append(f"{name} {state}: {seen}{limit}.")
+        sentences.append(f"{name} {state}: {seen}{allowed}.")
     return sentences
 
 

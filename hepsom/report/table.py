@@ -93,7 +93,7 @@ def as_latex(table: Table, tagger: str) -> str:
     rows: list[list[Cell]] = [[*table.headings], *table.rows]
     head, *body = (" & ".join(map(_latex_cell, row)) + r" \\" for row in rows)
     reasons = "".join(f" n/a: {reason}." for reason in table.reasons)
-    caption = f"{table.title}, {tagger} tagger. {table.caption}{reasons}"
+    caption = f"{table.title} (tagger: {tagger}). {table.caption}{reasons}"
     if any(simulated_events(cell) for row in table.rows for cell in row):
         caption += " Simulated events are in brackets."
     return "\n".join(

@@ -12,10 +12,12 @@ import numpy as np
 from hepsom.config.analysis import PAPER_REGIONS, Analysis
 from hepsom.config.card import Card
 from hepsom.config.samples import Stream
+from hepsom.records import Jets
+from hepsom.stages import notes
 from hepsom.stages.clusters import Clustering, find_clusters
 from hepsom.stages.counting import M_BB_EDGES, Counter
-from hepsom.stages.features import training_share
-from hepsom.stages.results import Streams, inputs_key, read_results, stored_samples
+from hepsom.stages.features import describe, training_share, uses_tagger
+from hepsom.stages.results import Streams, inputs_key, stored_samples
 from hepsom.stages.train import TrainedMap, load_map
 from hepsom.stats import paper
 from hepsom.stats.quality import cluster_scores, k_means_labels, scored_rows
@@ -24,9 +26,8 @@ from hepsom.stats.search import Search
 from hepsom.stats.yields import Yields
 from hepsom.store.files import write_atomically
 from hepsom.store.folder import Folder
+from hepsom.store.jets import iter_jets
 from hepsom.store.manifest import Manifest
-
-__all__ = ["analyse", "read_results"]
 
 LIBRARIES = (
     "hepsom",
@@ -46,35 +47,39 @@ def analyse(folder: Folder, card: Card) -> Results:
     started = time.process_time()
     stored = stored_samples(folder, card)
     trained = load_map(folder, card)
-    counter = Counter(folder, card, trained, find_clusters(folder, card, trained))
-
-    left_out = {
-        region: f"Region {region} is left out: sample {name} has no column {variable}."
-        for name, streams in stored.items()
-        for region, variable in counter.lacking_variables(_for_yields(streams)).items()
-    }
+    layouts = {name: _layout(folder, _for_yields(streams)) for name, streams in stored.items()}
+    left_out = notes.regions_left_out(
+        card, {name: _variables(card, stored[name], layouts[name]) for name in stored}
+    )
     regions = [region for region in card.analysis.regions if region not in left_out]
+
+    counter = Counter(folder, card, trained, find_clusters(folder, card, trained))
     yields = {name: counter.yields(_for_yields(streams), regions) for name, streams in stored.items()}
     missing = [name for name in card.samples if name not in stored]
     needed = [name for name in missing if card.sample(name).role in ("signal", "background")]
     search = Search(yields, needed, card.analysis)
     headline = _headline_region(card.analysis, regions)
+    tagger = card.tagging.label if any(map(uses_tagger, layouts.values())) else "none"
 
     results = Results(
         luminosity=card.analysis.luminosity,
-        tagger=card.tagging.label,
+        tagger=tagger,
         weighted_tags=card.tagging.weighted,
         background_systematic=card.analysis.background_systematic,
         notes=[
-            *_notes(card, stored, yields, missing),
+            *notes.on_card(card, missing, len(counter.clustering.clusters)),
+            *(
+                note
+                for name in stored
+                for note in notes.on_sample(card, stored[name], layouts[name], yields[name])
+            ),
             *left_out.values(),
-            *_cluster_notes(card, counter.clustering),
         ],
         missing_samples=missing,
         comparable_with_paper=_is_paper_search(card, regions),
         headline_region=headline,
         regions={region: search.in_region(region) for region in regions},
-        walk=search.walk(headline, card.tagging.label) if headline else [],
+        walk=search.walk(headline, tagger) if headline else [],
         m_bb_edges=M_BB_EDGES.tolist(),
         samples={name: _sample_result(counter, stored[name], yields[name]) for name in stored},
         map=_map_result(trained, counter.clustering, card.seed),
@@ -86,6 +91,15 @@ def analyse(folder: Folder, card: Card) -> Results:
 
 def _for_yields(streams: Streams) -> Manifest:
     return streams.get("preselected") or streams["selected"]
+
+
+def _layout(folder: Folder, manifest: Manifest) -> Jets:
+    """A sample's columns, with no rows."""
+    return next(iter_jets(folder.root, manifest, batch_rows=1)).take(np.arange(0))
+
+
+def _variables(card: Card, streams: Streams, layout: Jets) -> list[str]:
+    return list(describe(layout, card, _for_yields(streams)))
 
 
 def _headline_region(settings: Analysis, regions: list[str]) -> str | None:
@@ -155,35 +169,6 @@ def _is_paper_search(card: Card, regions: list[str]) -> bool:
         and all(
             card.analysis.regions[name] == PAPER_REGIONS[name] for name in regions if name in PAPER_REGIONS
         )
-    )
-
-
-def _notes(
-    card: Card, stored: dict[str, Streams], yields: dict[str, Yields], missing: list[str]
-) -> list[str]:
-    notes = []
-    if missing:
-        notes.append(f"The folder lacks these samples of the card: {', '.join(missing)}.")
-    if not card.generation.multiparton_interactions:
-        notes.append("Multiparton interactions were off (generation.multiparton_interactions = false).")
-    if card.tagging.tagger == "table3":
-        notes.append(
-            "The table3 tagger is fitted to the paper's Table 3; it is not the tagger of the paper's text."
-        )
-    for name, streams in stored.items():
-        said = dict.fromkeys(note for manifest in streams.values() for note in manifest.notes)
-        notes += [f"{name}: {note}" for note in said]
-        if not yields[name].sums.jet.events:
-            notes.append(f"{name}: no selected jet is available for the yields.")
-    return notes
-
-
-def _cluster_notes(card: Card, clustering: Clustering) -> list[str]:
-    wanted, found = card.analysis.clusters.count, len(clustering.clusters)
-    return (
-        [f"The card asks for {wanted} clusters, but the jets allow only {found}."]
-        if found < (wanted or 0)
-        else []
     )
 
 

@@ -14,6 +14,7 @@ from hepsom.stats.content import (
     TAG_COUNTS,
     content_by_features,
     content_by_tags,
+    contrast,
     in_stable_order,
     tag_category,
 )
@@ -80,27 +81,31 @@ def find_clusters(folder: Folder, card: Card, trained: TrainedMap) -> Clustering
     terrain = survey_terrain(weights, trained.som.neighbours(), survey.rows, survey.weight, survey.node)
     labels = segment(terrain, card.analysis.clusters)
 
-    contents, shares = [], []
+    contents, shares, pulls = [], [], []
     centre = np.average(survey.rows, axis=0, weights=survey.weight)
     for label in range(labels.max() + 1):
         inside = labels[survey.node] == label
         weight = survey.weight[inside]
-        pulls = np.average(survey.rows[inside], axis=0, weights=weight) - centre
+        pulls.append(np.average(survey.rows[inside], axis=0, weights=weight) - centre)
         by_tags = content_by_tags(survey.category[inside], weight)
-        contents.append(by_tags or content_by_features(trained.feature_names, pulls))
+        contents.append(by_tags or content_by_features(trained.feature_names, pulls[-1]))
         shares.append(float(weight.sum()))
-    order = in_stable_order(contents, shares)
-    clusters = [
-        Cluster(
-            number=number,
-            content=contents[label].words,
-            paper_name=contents[label].paper_name,
-            purity=contents[label].purity,
-            nodes=np.count_nonzero(labels == label),
-            training_share=shares[label],
+
+    order, clusters = in_stable_order(contents, shares), []
+    for number, label in enumerate(order, start=1):
+        content = contents[label]
+        twin = next(other for other in order if contents[other].words == content.words)
+        difference = contrast(trained.feature_names, pulls[label] - pulls[twin], 1)
+        clusters.append(
+            Cluster(
+                number=number,
+                content=f"{content.words}; {difference}" if difference else content.words,
+                paper_name=content.paper_name,
+                purity=content.purity,
+                nodes=np.count_nonzero(labels == label),
+                training_share=shares[label],
+            )
         )
-        for number, label in enumerate(order, start=1)
-    ]
     return Clustering(np.argsort(order)[labels] + 1, clusters, survey)
 
 

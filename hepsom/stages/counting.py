@@ -5,10 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hepsom.config.analysis import CLUSTER, JET_VARIABLES, Comparison
-from hepsom.config.base import unknown_name
+from hepsom.config.analysis import CLUSTER, Comparison
 from hepsom.config.card import Card
-from hepsom.errors import ConfigError
 from hepsom.physics.selection import passes_lepton_cut, passes_preselection
 from hepsom.records import Columns, Jets
 from hepsom.stages.clusters import Clustering, best_nodes
@@ -80,24 +78,6 @@ class Counter:
             },
             node_shares=rounded(nodes / whole.weight if whole.weight > 0 else nodes * 0),
         )
-
-    def lacking_variables(self, manifest: Manifest) -> dict[str, str]:
-        """For each region that this sample cannot be cut for, a variable that it lacks.
-
-        A feature table need not have the paper's variables. Any other name is a mistake, and is refused.
-        """
-        jets = next(iter_jets(self.folder.root, manifest, batch_rows=1))
-        known = [*describe(jets.take(np.arange(0)), self.card, manifest), CLUSTER]
-        lacking: dict[str, str] = {}
-        for region in self.card.analysis.regions:
-            for variable, _, _ in self.card.analysis.comparisons(region):
-                if variable in known:
-                    continue
-                if variable not in JET_VARIABLES:
-                    problem = unknown_name("variable", variable, known)
-                    raise ConfigError(f"analysis.regions.{region}: in sample {manifest.sample!r}, {problem}")
-                lacking.setdefault(region, variable)
-        return lacking
 
     def _held_out(self, manifest: Manifest) -> Iterator[Jets]:
         for jets in iter_jets(self.folder.root, manifest, BATCH_JETS):

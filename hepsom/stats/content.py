@@ -47,10 +47,16 @@ def content_by_tags(category: np.ndarray, weight: np.ndarray) -> Content | None:
 
 
 def content_by_features(names: Sequence[str], pulls: np.ndarray) -> Content:
-    """The two features whose means lie furthest from those of all jets, `pulls` being the differences."""
-    furthest = np.argsort(-np.abs(pulls), kind="stable")[:2]
-    words = [f"{'high' if pulls[i] > 0 else 'low'} {names[i]}" for i in furthest if abs(pulls[i]) > 1e-9]
-    return Content((1,), ", ".join(words) or "all jets")
+    """`pulls` are the cluster's mean features less those of all jets."""
+    return Content((1,), contrast(names, pulls, 2) or "all jets")
+
+
+def contrast(names: Sequence[str], pulls: np.ndarray, features: int) -> str:
+    """The features that differ most, as in "high tau21, low n_light"."""
+    furthest = np.argsort(-np.abs(pulls), kind="stable")[:features]
+    return ", ".join(
+        f"{'high' if pulls[i] > 0 else 'low'} {names[i]}" for i in furthest if abs(pulls[i]) > 1e-6
+    )
 
 
 def in_stable_order(contents: Sequence[Content], shares: Sequence[float]) -> list[int]:

@@ -53,10 +53,14 @@ class Search:
             self._step(f"The paper's convention, {tagger} tagger", as_in_paper),
             self._step("Efficiency of the jet cuts", with_jet_cuts),
             self._step("Efficiency of the lepton and MET cuts", with_one_assignment),
-            self._step("Both assignments of ttbar's hadronic top", with_one_flavour),
-            self._step("Every simulated lepton flavour", expected),
         ]
-        if names := [name for name, sample in self._of("background").items() if sample.sums.factorised]:
+        counted = [sample.sample for sample in (self._of("signal") | self._of("background")).values()]
+        if any(sample.assignments > 1 for sample in counted):
+            steps.append(self._step("Both assignments of ttbar's hadronic top", with_one_flavour))
+        if any(sample.lepton_flavours > 1 for sample in counted):
+            steps.append(self._step("Electrons as well as muons", expected))
+        estimated = (name for name, sample in self._of("background").items() if sample.sums.factorised)
+        if names := [name for name in estimated if self.samples[name].sums.preselected.events]:
             steps.append(self._step(f"Estimate of {', '.join(names)}", expected, with_factorised=True))
         systematic = self.settings.background_systematic
         change = f"{systematic * 100:g}% systematic on the background"

@@ -1,0 +1,114 @@
+import csv
+import shutil
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+
+from hepsom.config.card import load_card
+from hepsom.report.page import FIGURES, build_tables
+from hepsom.report.summary import headline, summarise
+from hepsom.stages.analyse import analyse
+from hepsom.stages.report import write_report
+from tests.stages.stores import DROPPED, fit, real_jets, search_folder, store
+
+LABEL = r"<script>x</script> $\nosuch$"
+SETTINGS = ["map.shape=[14, 16]", "map.epochs=12", f"samples.tw_hbb.label='{LABEL}'"]
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.links, self.text = [], [], ""
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.fixture(scope="module")
+def reported(tmp_path_factory):
+    card = load_card("paper", SETTINGS)
+    folder = search_folder(tmp_path_factory.mktemp("report"), card)
+    for name in DROPPED:
+        store(folder, card, name, real_jets("tw_hbb"), "preselected")
+    results = analyse(folder, card)
+    write_report(folder)
+    return folder, results
+
+
+def test_the_page_is_self_contained_and_users_text_stays_text(reported):
+    folder, results = reported
+    page = Page(folder.report_file.read_text(encoding="utf-8"))
+    assert page.tags.count("img") == len(FIGURES)
+    assert page.tags.count("table") == len(build_tables(results))
+    assert all(link.startswith(("#", "data:image/png;base64,")) for link in page.links)
+    assert "script" not in page.tags
+    assert LABEL in page.text
+    assert headline(results) in page.text
+    assert '"multiparton_interactions": true' in page.text
+
+
+def test_figures_and_tables_are_saved_beside_it(reported):
+    folder, results = reported
+    for name in FIGURES:
+        assert (folder.root / "figures" / f"{name}.pdf").read_bytes().startswith(b"%PDF")
+        assert (folder.root / "figures" / f"{name}.png").read_bytes().startswith(b"\x89PNG")
+    assert {path.stem for path in (folder.root / "tables").glob("*.tex")} == set(build_tables(results))
+    with (folder.root / "tables" / "significance.csv").open(newline="") as file:
+        (row,) = (row for row in csv.DictReader(file) if (row["Region"], row["BR"]) == ("SR-II", "0.05%"))
+    totals = results.regions["SR-II"].expected
+    assert float(row["Z"]) == totals.significances[0].statistical.value
+    assert float(row["S error"]) == totals.signal.error * 5e-4
+    assert int(row["B events"]) == totals.background.events
+
+
+@pytest.mark.parametrize(
+    "change", ["analysis.luminosity=300", 'analysis.regions.SR-II=["n_b > 0"]', "preselection.met=250"]
+)
+def test_the_papers_numbers_stand_beside_the_papers_search_only(reported, tmp_path, change):
+    folder, results = reported
+    assert "(published: 1.9)" in summarise(results)
+    assert build_tables(results)["table9"].published
+    other = analyse(
+        folder.at(shutil.copytree(folder.root, tmp_path / "copy")), load_card("paper", [*SETTINGS, change])
+    )
+    assert "published" not in summarise(other)
+    assert not any(table.published for table in build_tables(other).values())
+
+
+def test_a_bare_run_still_has_a_report_and_no_file_of_the_last_one(reported, tmp_path):
+    """No region, one feature, one cluster, a sample with no jets and one with no cross section."""
+    folder = reported[0].at(shutil.copytree(reported[0].root, tmp_path / "copy"))
+    regions = [f"analysis.regions.{name}=false" for name in ("SR-I", "SR-II", "SR-III")]
+    dropped = [f"samples.{name}.enabled=false" for name in DROPPED]
+    card = load_card("paper", [*SETTINGS, *regions, *dropped, 'features.names=["tau21"]'])
+    store(folder, card, "tt_sm", real_jets("qcd").take(np.arange(0)), "preselected")
+    store(folder, card, "tw_hbb", real_jets("tw_hbb"), "preselected", cross_section=None)
+    fit(folder, card)
+    analyse(folder, card)
+    text = Page(write_report(folder).read_text(encoding="utf-8")).text
+    for sentence in ("there is no signal region", "it has no cross section", "a score needs two clusters"):
+        assert sentence in text
+    assert not list(folder.root.glob("*/figure7*")) + list(folder.root.glob("*/table9*"))
+
+
+@pytest.mark.slow
+def test_a_browser_shows_every_figure_on_a_narrow_screen(reported):
+    playwright = pytest.importorskip("playwright.sync_api")
+    chromium = shutil.which("chromium") or pytest.skip("chromium is not on PATH")
+    with playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
+        page, complaints = browser.new_page(viewport={"width": 420, "height": 800}), []
+        page.on("console", lambda message: complaints.append(message.text))
+        page.goto(reported[0].report_file.as_uri())
+        assert page.evaluate("[...document.images].filter(image => image.naturalWidth > 500).length") == len(
+            FIGURES
+        )
+        assert page.evaluate("document.documentElement.scrollWidth") <= 420
+        assert not complaints
+        browser.close()
