@@ -96,7 +96,7 @@ class Plan:
     def mean_errors(self, sums: Sums) -> list[float]:
         """The quantization error and, if tracked, the topographic error."""
         means = sums.errors[:, :-1].sum(axis=0) / sums.total_weight
-        means[0] *= self.space.distance(np.float64(1))
+        means[0] *= self.space.distance(np.ones(()))
         return means.tolist()
 
     def moments(self, chunk: Chunk, *, second: bool) -> np.ndarray:

@@ -4,16 +4,18 @@ import functools
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numba
 from numba import types
 from numba.core.registry import cpu_target
 
 # Kernels allocate nothing, so reference counting (`_nrt`) would only cost time.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+_jit: Any = functools.partial(
+    cast(Any, numba.njit), nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False
+)
 
-helper = numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
+helper = _jit(no_cpython_wrapper=True, forceinline=True)
 
 
 def reads(dtype: Any, ndim: int = 1) -> types.Array:
@@ -50,9 +52,9 @@ def kernel(*argument_types: Any) -> Callable[[Callable[..., Any]], Callable[...,
         def compiled() -> Callable[..., Any]:
             function.__qualname__ = f"{name}_{_build_tag()}"
             try:
-                return numba.njit(argument_types, cache=True, **_OPTIONS)(function)
+                return _jit(argument_types, cache=True)(function)
             except (RuntimeError, OSError):  # no folder is writable, or the disk is full
-                return numba.njit(argument_types, **_OPTIONS)(function)
+                return _jit(argument_types)(function)
 
         @functools.wraps(function)
         def call(*arguments: Any) -> Any:

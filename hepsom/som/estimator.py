@@ -159,7 +159,7 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
                 on_epoch(len(progress.errors))
 
         match_features(self, X, dataset, reset=True)
-        vars(self).pop("metadata_", None)  # it described the previous map
+        self.metadata_: dict[str, Any] = {}
         self.grid_, self._space = plan.grid, plan.space
         self.weights_ = plan.space.outward(progress.nodes).reshape(plan.grid.rows, plan.grid.cols, -1)
         self.history_ = dict(zip(_ERRORS, np.array(progress.errors).T, strict=False))
@@ -215,7 +215,7 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             "space": asdict(self._space),
             "history": self.history_,
             "feature_names": getattr(self, "feature_names_in_", None),
-            "metadata": getattr(self, "metadata_", {}) if metadata is None else metadata,
+            "metadata": self.metadata_ if metadata is None else metadata,
         }
         write_archive(path, "map", header, {"weights": self.weights_})
 
@@ -226,8 +226,9 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         try:
             som = cls(**{name: _restore(name, value) for name, value in header["parameters"].items()})
             som.grid_ = Grid(**header["grid"])
+            space = header["space"]
             som._space = Space(
-                **{k: np.array(v) if isinstance(v, list) else v for k, v in header["space"].items()}
+                space.pop("metric"), **{name: np.array(space[name]) for name in space if space[name]}
             )
             som.n_features_in_ = len(som._space.origin)
             som.weights_ = arrays["weights"]

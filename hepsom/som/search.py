@@ -164,7 +164,7 @@ def _select(lists: np.ndarray, masks: np.ndarray, start: int, stop: int, lane: i
             lists[end] = lists[np.uint64(at + simd.lowest_bit(word))]
             end += np.uint64(1)
             word &= word - 1
-    return np.int64(end)
+    return int(np.int64(end))
 
 
 @helper

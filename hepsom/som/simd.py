@@ -10,11 +10,14 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
 LANES = 16
+
+# numba's annotations count the typing context, the first argument below, as one that callers pass.
+intrinsic: Any = extending.intrinsic
 
 _I32 = ir.IntType(32)
 _I64 = ir.IntType(64)

@@ -48,8 +48,8 @@ def train(
     steps = -(-n_rows // batch_rows)
     # One round gives both the errors of the map as it stands and the sums for its next full update.
     whole: Sums = run_round(partial(plan.sums, searchable(nodes)))
-    # The weight of an average row for small batches, fading to nothing as a batch grows to all rows.
-    floor = whole.total_weight / n_rows * (1 - batch_rows / n_rows)
+    # The weight of an average row for batches of one, fading to nothing as a batch grows to all rows.
+    floor = whole.total_weight / n_rows * (n_rows - batch_rows) / max(n_rows - 1, 1)
 
     for epoch in range(len(errors), settings.epochs):
         chunks: Iterable[Chunk | None] = batches(epoch) if batches and steps > 1 else [None]

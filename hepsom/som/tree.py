@@ -81,7 +81,7 @@ def _split(
         row = order[np.uint64(start) + i]
         order[np.uint64(start) + n_below] = aside[i - n_below] = row
         n_below += np.uint64(rows[row, np.uint64(feature)] < threshold)
-    boundary = start + np.int64(n_below)
+    boundary = start + int(np.int64(n_below))
     for i in range(np.uint64(stop - boundary)):
         order[np.uint64(boundary) + i] = aside[i]
     return boundary
