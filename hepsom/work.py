@@ -1,5 +1,6 @@
 """How a stage describes work to whatever runs it."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -35,3 +36,8 @@ class Plan(Protocol):
 
     def finish(self) -> None:
         """Called once, if every task has succeeded."""
+
+
+def cpu_seconds() -> float:
+    """Of this process and the programs that it has run."""
+    return sum(os.times()[:4])

@@ -8,8 +8,17 @@ import numpy as np
 
 from hepsom.config.simulation import JetSelection
 from hepsom.physics import kinematics
+from hepsom.physics.selection import passes_jet_cuts
 from hepsom.physics.truth import subjet_flavours
-from hepsom.records import UNKNOWN_FLAVOUR, Columns, DetectedEvents, Jets, offsets_of, rows_of_groups
+from hepsom.records import (
+    UNKNOWN_FLAVOUR,
+    Columns,
+    DetectedEvents,
+    Jets,
+    Particles,
+    offsets_of,
+    rows_of_groups,
+)
 
 COMPONENTS = ("px", "py", "pz", "E")
 
@@ -44,8 +53,9 @@ def reconstruct(events: DetectedEvents, selection: JetSelection) -> Jets:
     trimmed = np.zeros_like(large.momentum)
     np.add.at(trimmed, small.group[kept], small.momentum[kept])
 
-    chosen = np.lexsort((-kinematics.pt(trimmed), large.group))
-    chosen = chosen[_passes(trimmed[chosen], selection)]
+    pt, eta, mass = kinematics.pt(trimmed), kinematics.eta(trimmed), kinematics.mass(trimmed)
+    chosen = np.lexsort((-pt, large.group))
+    chosen = chosen[passes_jet_cuts(pt, eta, mass, selection)[chosen]]
     event, jets = large.group[chosen], trimmed[chosen]
     n_subjets = np.diff(kept_offsets)[chosen]
     subjet_rows = kept[rows_of_groups(kept_offsets, chosen)]
@@ -64,30 +74,22 @@ def reconstruct(events: DetectedEvents, selection: JetSelection) -> Jets:
         "event": events.event[event],
         "rank": np.arange(len(event)) - np.searchsorted(event, event),
         "weight": events.weight[event],
-        "jet_pt": kinematics.pt(jets),
-        "jet_eta": kinematics.eta(jets),
+        "jet_pt": pt[chosen],
+        "jet_eta": eta[chosen],
         "jet_phi": kinematics.phi(jets),
-        "jet_mass": kinematics.mass(jets),
+        "jet_mass": mass[chosen],
         "n_subjets": n_subjets,
-        "tau21": _ratio(tau[:, 1], tau[:, 0]),
-        "tau32": _ratio(tau[:, 2], tau[:, 1]),
-        **{name: values[event] for name, values in _event_columns(events).items()},
+        "tau21": ratio(tau[:, 1], tau[:, 0]),
+        "tau32": ratio(tau[:, 2], tau[:, 1]),
+        **{name: values[event] for name, values in lepton_columns(events.leptons).items()},
+        "met": kinematics.pt(events.met[event]),
+        "met_phi": kinematics.phi(events.met[event]),
     }
     return Jets(columns, dict(zip(("px", "py", "pz", "energy"), subjets.T, strict=True), flavour=flavour))
 
 
-def _passes(jets: np.ndarray, selection: JetSelection) -> np.ndarray:
-    mass = kinematics.mass(jets)
-    return (
-        (kinematics.pt(jets) > selection.min_pt)
-        & (mass >= selection.min_mass)
-        & (mass <= selection.max_mass)
-        & (np.abs(kinematics.eta(jets)) <= (selection.max_eta or np.inf))
-    )
-
-
-def _event_columns(events: DetectedEvents) -> Columns:
-    leptons = events.leptons
+def lepton_columns(leptons: Particles) -> Columns:
+    """For each event, the number of leptons and the leading one."""
     counts = np.diff(leptons.offsets)
     by_pt = np.lexsort((-kinematics.pt(leptons.momentum), np.repeat(np.arange(len(counts)), counts)))
     leading = by_pt[leptons.offsets[:-1][counts > 0]]
@@ -99,8 +101,6 @@ def _event_columns(events: DetectedEvents) -> Columns:
         "lepton_eta": kinematics.eta(momentum),
         "lepton_phi": kinematics.phi(momentum),
         "lepton_id": pdg_id,
-        "met": kinematics.pt(events.met),
-        "met_phi": kinematics.phi(events.met),
     }
 
 
@@ -140,5 +140,5 @@ def _subjettiness(constituents: np.ndarray, offsets: np.ndarray, radius: float) 
     ).to_numpy()
 
 
-def _ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
+def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
     return np.divide(numerator, denominator, out=np.zeros_like(numerator), where=denominator > 0)

@@ -69,7 +69,8 @@ def extrapolate(partition: Partition, pilot: Pilot) -> StreamEstimate:
 
 
 def _pilot(partition: Partition) -> Pilot:
-    from hepsom.stages.simulate import cpu_seconds, simulate
+    from hepsom.stages.simulate import simulate
+    from hepsom.work import cpu_seconds
 
     def timed(events: int) -> tuple[float, Jets]:
         start = cpu_seconds()

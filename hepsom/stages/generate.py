@@ -17,7 +17,7 @@ from hepsom.stages.samples import physics_settings
 from hepsom.store.folder import Folder
 from hepsom.store.manifest import Manifest, PartRecord
 from hepsom.store.parts import find_part, read_part, write_part
-from hepsom.work import Progress, Task
+from hepsom.work import Progress, Task, cpu_seconds
 
 # A request for jets is given up if this many showered events yield none.
 BARREN_EVENTS = 20_000
@@ -130,7 +130,7 @@ def requested_streams(card: Card, name: str) -> list[Stream]:
 
 
 def _make_part(root: Path, partition: Partition, number: int, events: int) -> tuple[PartRecord, int]:
-    from hepsom.stages.simulate import cpu_seconds, simulate  # Pythia and FastJet are for the workers alone
+    from hepsom.stages.simulate import simulate  # Pythia and FastJet are for the workers alone
 
     start = cpu_seconds()
     jets, tally = simulate(partition.card, partition.sample, partition.stream, events, partition.seed(number))

@@ -18,15 +18,21 @@ def check_samples(card: Card, names: Iterable[str]) -> None:
             raise ConfigError(problem)
         if not requested_streams(card, name):
             raise ConfigError(f"samples.{name} has no size; set `events`, `jets` or `preselected_jets`")
-        if settings := card.generation.pythia + sample.pythia:
-            from hepsom.generators.pythia import Console, configured_pythia
+        check_programs(card, name)
 
-            configured_pythia(settings, Console())
-        if sample.madgraph:
-            from hepsom.generators.madgraph import find_madgraph
 
-            find_madgraph(sample.madgraph)
-        if card.detector.delphes:
-            from hepsom.generators.delphes import find_delphes
+def check_programs(card: Card, name: str) -> None:
+    """Refuse a Pythia setting that it does not know, or a missing MadGraph or Delphes."""
+    sample = card.sample(name)
+    if settings := card.generation.pythia + sample.pythia:
+        from hepsom.generators.pythia import Console, configured_pythia
 
-            find_delphes(card.detector.delphes)
+        configured_pythia(settings, Console())
+    if sample.madgraph:
+        from hepsom.generators.madgraph import find_madgraph
+
+        find_madgraph(sample.madgraph)
+    if card.detector.delphes:
+        from hepsom.generators.delphes import find_delphes
+
+        find_delphes(card.detector.delphes)

@@ -1,7 +1,6 @@
 """What a worker does for one part: generator, detector, jets, store."""
 
 import gzip
-import os
 import shutil
 from collections.abc import Iterable
 
@@ -41,8 +40,3 @@ def simulate(card: Card, name: str, stream: Stream, events: int, seed: int) -> t
             shutil.copyfileobj(source, target)
         shower = shower_lhe_file(card, name, plain, events, seed)
         return jets_of_records(shower, card, seed), shower.tally()
-
-
-def cpu_seconds() -> float:
-    """Of this process and the programs that it has run."""
-    return sum(os.times()[:4])
