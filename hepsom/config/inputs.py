@@ -13,7 +13,6 @@ from hepsom.config.loading import Table
 from hepsom.errors import ConfigError
 
 REMOTE_PREFIX = "root://"
-FILE_LIST_PREFIX = "@"
 MADGRAPH_PATHS = ("process_card", "gridpack", "model", "param_card")
 
 # Each of these becomes one line of a MadGraph or MadSpin script.
@@ -23,7 +22,7 @@ SettingName = Annotated[str, Field(pattern=r"^[A-Za-z][\w ]*$")]
 
 class FileInput(Section):
     files: Annotated[tuple[str, ...], Field(min_length=1)]
-    """Paths, globs, root:// addresses, or @LIST for a text file that holds one of these a line."""
+    """Paths, globs, root:// addresses, or .txt files that list one of these a line."""
     combine: Literal["mean", "sum"] | None = None
     """`mean` for runs of one process, `sum` for different processes. Unset: `mean` if the files agree."""
     skip_bad_files: bool = False
@@ -31,7 +30,11 @@ class FileInput(Section):
     tree: str | None = None
     """The tree to read as a feature table, in a ROOT file that has several."""
     weight: str | None = None
-    """A feature table's column of weights. Unset: `weight` if there is one."""
+    """The weights of a feature table or NanoAOD. Unset: `weight` or `genWeight`, if there is one."""
+    b_score: str | None = None
+    """NanoAOD's SubJet branch for the b tag. Unset: that of the newest tagger in the file."""
+    c_score: str | None = None
+    """NanoAOD's SubJet branch for the c tag. Unset: no subjet is c-tagged."""
     ingested: bool = False
     """Set by `hepsom ingest`: the sample then outlasts a change of card."""
 
@@ -73,8 +76,6 @@ class DelphesProgram(Section):
 
 def anchor_source(source: str, folder: Path) -> str:
     """An entry of `files`, with a relative path taken from `folder`."""
-    if source.startswith(FILE_LIST_PREFIX):
-        return FILE_LIST_PREFIX + _anchor(source.removeprefix(FILE_LIST_PREFIX), folder)
     return source if "://" in source else _anchor(source, folder)
 
 

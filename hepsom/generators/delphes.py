@@ -68,7 +68,7 @@ class _Truth:
 
 
 def _prepare(scratch: Path, executable: Path, card: Path, seed: int) -> list[Path]:
-    """The command line. Delphes looks for sourced files beside its card, so our copy has the same neighbours."""
+    """The command line. Delphes looks for sourced files beside its card, so our copy has links to them."""
     copy = scratch / "cards" / card.name
     copy.parent.mkdir()
     copy.write_bytes(card.read_bytes() + STEERING.format(seed=seed).encode())

@@ -8,6 +8,7 @@ import contextlib
 import fcntl
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import tarfile
@@ -21,18 +22,20 @@ from hepsom.errors import ConfigError, StoreError
 from hepsom.generators import madgraph_scripts as scripts
 from hepsom.generators.programs import end_of_log, environment_for, find_program, quoted
 
+# Raise this with any change to what a cached gridpack holds.
+GRIDPACK_VERSION = 1
 LARGEST_SEED = 30081 * 30081 - 1
 # MadSpin finds its largest weight from the first events that it sees.
 WARM_UP_EVENTS = 500
 EVENTS, DECAYED_EVENTS = "events.lhe.gz", "events_decayed.lhe.gz"
 # MadGraph reports these and carries on with a default.
-IGNORED_INPUT = ("invalid set command", "not recognized", "interrupted with error", "is not valid for")
+IGNORED_INPUT = ("invalid set command", "not recognized", "with error:", "is not valid for")
 
 
 def find_madgraph(process: MadGraphProcess) -> Path:
     """The executable. Raises ConfigError if it, a compiler or the model is missing, or the card is wrong."""
     executable = _executable()
-    for tool in ("gfortran", "make"):
+    for tool in ("gfortran", "make", "perl"):
         if not shutil.which(tool, path=environment_for(executable)["PATH"]):
             raise ConfigError(f"MadGraph needs {tool}, which is not on the PATH; see docs/backends.md")
     if process.process_card:
@@ -64,7 +67,9 @@ def _home(executable: Path) -> Path:
 
 def _cached_gridpack(executable: Path, process: MadGraphProcess, energy: float) -> Path:
     settings = process.model_dump_json(exclude=set(process.checksums) & set(MADGRAPH_PATHS))
-    key = hashlib.sha256(f"{settings} {energy} {_home(executable)} {madgraph_version()}".encode())
+    key = hashlib.sha256(
+        f"{GRIDPACK_VERSION} {settings} {energy} {_home(executable)} {madgraph_version()}".encode()
+    )
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hepsom" / "gridpacks"
     gridpack = cache / f"{key.hexdigest()[:16]}.tar.gz"
     partial = cache / f"{uuid.uuid4().hex}.partial"
@@ -97,6 +102,10 @@ def _build(executable: Path, process: MadGraphProcess, energy: float, gridpack: 
         )
         if process.decays:
             _unpack(source, folder)
+            if process.gridpack:
+                card = (folder / "madevent" / "Cards" / "proc_card_mg5.dat").read_text(errors="replace")
+                for model in re.findall(r"^import model (\S+)", card, re.MULTILINE):
+                    scripts.check_installed(model, process.gridpack, _home(executable) / "models")
             _generate(executable, process, folder, WARM_UP_EVENTS, seed=1)
             # That run changed the grids; every part must start from the same ones.
             shutil.rmtree(folder / "madevent")
@@ -112,7 +121,7 @@ def _integrate(executable: Path, process: MadGraphProcess, energy: float, folder
         # MadGraph writes into a model's folder, so it gets a copy.
         shutil.copytree(
             process.model,
-            folder / scripts.MODEL_FOLDER,
+            folder / scripts.MODEL_FOLDER / scripts.USER_MODEL,
             ignore=shutil.ignore_patterns("*.pkl", "__pycache__"),
             copy_function=shutil.copyfile,
         )
@@ -155,8 +164,13 @@ def _run(executable: Path, command: Sequence[Path | str], folder: Path, product:
     """These programs exit with 0 whatever happens, so success is judged by the product and the log."""
     configuration = "".join(f"{name} = {value}\n" for name, value in scripts.CONFIGURATION.items())
     (folder / "mg5_configuration.txt").write_text(configuration)
+    (folder / "mend.mk").write_text(scripts.MEND_MADSPIN)
     environment = environment_for(executable) | {
+        "MAKEFILES": str(folder / "mend.mk"),
         "MADGRAPH_BASE": str(folder),
+        "PYTHONPATH": os.pathsep.join(
+            filter(None, [str(folder / scripts.MODEL_FOLDER), os.getenv("PYTHONPATH")])
+        ),
         # Today's gfortran refuses some of MadGraph's format strings.
         "FFLAGS": os.environ.get("FFLAGS", "-w -fPIC") + " -std=legacy",
     }

@@ -7,7 +7,8 @@ from hepsom.errors import ConfigError
 
 PROCESS_FOLDER = "process"
 MADSPIN_FOLDER = "madspin"
-MODEL_FOLDER = "user_model"
+# Found by name on the PYTHONPATH: given as a path, it would be recorded as one, and the gridpack moves.
+MODEL_FOLDER, USER_MODEL = "ufo", "hepsom_user_model"
 PARAM_CARD = "param_card.dat"
 # No update check, no browser, and one core: the task owns no more.
 CONFIGURATION = {
@@ -16,7 +17,15 @@ CONFIGURATION = {
     "notification_center": False,
     "run_mode": 0,
     "nb_core": 1,
+    "auto_convert_model": True,  # of our copy, if it was written for Python 2
 }
+# MadSpin 3.5.7 declares three arguments with the wrong length, finds nothing in the param card, and silently
+# decays with the model's default masses and couplings. make reads this first, and mends the working copy.
+MEND_MADSPIN = """
+lha_read.o: | mend_lha_read
+mend_lha_read:
+\tperl -pi -e 's/character\\*40 (blockname,val,par),/character*(*) $$1\\n      character*40 /' lha_read.f
+"""
 PROCESS_COMMANDS = ("import model", "define", "generate", "add process", "set")
 
 
@@ -38,23 +47,35 @@ def process_commands(process: MadGraphProcess, models: Path) -> list[str]:
         if "[" in command and not command.startswith("set "):
             raise ConfigError(f"{card}: {command!r} is beyond tree level; run it yourself and ingest the LHE")
         if command.startswith("import model "):
-            if not process.model:
-                commands.append(_import_local_model(command, card, models))
-        elif command:
+            commands.append(_import_model(command, card, process.model, models))
+        elif command and command.split()[:2] not in [["set", name] for name in CONFIGURATION]:
             commands.append(command)
+    if process.model and not any(command.startswith("import model ") for command in commands):
+        commands.insert(0, f"import model {USER_MODEL}")
     if not any(command.startswith("generate ") for command in commands):
         raise ConfigError(f"{card} has no `generate` command, such as: generate p p > t t~")
     return commands
 
 
-def _import_local_model(command: str, card: Path, models: Path) -> str:
-    name = command.split()[2]
+def check_installed(name: str, card: Path | str, models: Path) -> None:
+    """MadGraph would try to download a model that it lacks."""
     # A restriction follows the last hyphen, as in sm-no_b_mass.
     if "/" in name or not any((models / model).is_dir() for model in (name, name.rpartition("-")[0] or name)):
         raise ConfigError(
-            f"{card}: {name!r} is not a model in {models}. Name your UFO folder with the sample's `model` key"
+            f"{card}: {name!r} is not a model in {models}. Put it there, or use a process card and name "
+            "your UFO folder with the sample's `model` key"
         )
-    return command
+
+
+def _import_model(command: str, card: Path, user_model: str | None, models: Path) -> str:
+    name, *options = command.split()[2:]
+    if user_model is None:
+        check_installed(name, card, models)
+        return command
+    _, hyphen, restriction = Path(name).name.removeprefix(Path(user_model).name).rpartition("-")
+    if hyphen and restriction != "full" and not Path(user_model, f"restrict_{restriction}.dat").exists():
+        raise ConfigError(f"{card} imports {name}, but {user_model} has no restrict_{restriction}.dat")
+    return " ".join(["import model", f"{USER_MODEL}-{restriction}" if hyphen else USER_MODEL, *options])
 
 
 def gridpack_script(process: MadGraphProcess, models: Path, energy: float) -> str:
@@ -62,13 +83,8 @@ def gridpack_script(process: MadGraphProcess, models: Path, energy: float) -> st
     settings = {"use_syst": False, **process.settings}
     settings |= {"ebeam1": energy / 2, "ebeam2": energy / 2, "iseed": 1, "gridpack": True}
     return _script(
-        *(
-            ["set auto_convert_model True --no_save", f"import model ./{MODEL_FOLDER}"]
-            if process.model
-            else []
-        ),
-        *process_commands(process, models),
         *(f"set {name} {value} --no_save" for name, value in CONFIGURATION.items()),
+        *process_commands(process, models),
         f"output {PROCESS_FOLDER} -nojpeg",
         "launch",
         "done",  # no shower, detector or analysis: a gridpack run stops before them

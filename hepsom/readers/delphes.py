@@ -1,21 +1,51 @@
 """Delphes' ROOT output: energy-flow objects, isolated leptons, MET and the generator's record."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from hepsom.physics.truth import heavy_hadrons
+from hepsom.physics import kinematics
 from hepsom.readers.particles import four_momenta, merge_collections, owners
-from hepsom.readers.root import read_jagged, require_branches
-from hepsom.records import DetectedEvents, EventRecords, Particles
+from hepsom.readers.root import open_root, read_jagged, require_branches, root_identity
+from hepsom.readers.survey import Slice, Survey, blaming, slices_of, stated_fb
+from hepsom.records import DetectedEvents, EventRecords, Particles, rows_of_groups
 
 TREE = "Delphes"
-FB_PER_PB = 1000
+LEAST_EVENTS, MOST_EVENTS, BATCH_EVENTS = 1000, 20_000, 500
 ELECTRON, MUON = 11, 13
+SAME_DIRECTION = 1e-5  # in delta R; single precision rounds to 2e-7
 CHARGED_LEAVES = ("PT", "Eta", "Phi", "Mass")
 NEUTRAL_LEAVES = ("ET", "Eta", "Phi")
-LEPTON_LEAVES = ("PT", "Eta", "Phi", "Charge", "Particle")
+LEPTON_LEAVES = ("PT", "Eta", "Phi", "Charge")
 TRUTH_LEAVES = ("PID", "M1", "PT", "Eta", "Phi")
+
+
+def survey_delphes(source: str, directory: Any) -> Survey:
+    tree = DelphesTree(directory[TREE], source)
+    notes = (
+        [] if tree.has_truth else ["Delphes files with no Particle branch give jets that cannot be tagged."]
+    )
+    slices = slices_of(tree.entries, LEAST_EVENTS, MOST_EVENTS)
+    return Survey(
+        source,
+        "Delphes",
+        root_identity(directory),
+        slices,
+        tree.cross_section_fb(),
+        taggable=tree.has_truth,
+        notes=notes,
+    )
+
+
+def read_delphes(source: str, piece: Slice, hadron_min_pt: float) -> Iterator[DetectedEvents]:
+    with blaming(source), open_root(source) as directory:
+        tree = DelphesTree(directory[TREE], source)
+        for first in range(piece.start, piece.stop, BATCH_EVENTS):
+            events = tree.read(first, min(first + BATCH_EVENTS, piece.stop), hadron_min_pt)
+            if not np.isfinite(events.objects.momentum).all():
+                raise ValueError("an energy-flow object has a NaN or infinite momentum")
+            yield events
 
 
 class DelphesTree:
@@ -23,20 +53,20 @@ class DelphesTree:
 
     def __init__(self, tree: Any, label: str) -> None:
         self.entries: int = tree.num_entries
-        self._branches = {leaf.name: leaf for branch in tree.branches for leaf in branch.branches}
-        has = {branch.name for branch in tree.branches}
+        self._branches = {branch.name: branch for branch in tree.itervalues()}
+        has = {name.partition(".")[0] for name in self._branches}
         self.has_truth = "Particle" in has
-        self._merged_flow = "ParticleFlowCandidate" in has and "EFlowTrack" not in has
         self._leptons = {"Electron": ELECTRON, "MuonTight" if "MuonTight" in has else "Muon": MUON}
-        needed = {"Event": ("Weight",), "MissingET": ("MET", "Phi")} | dict.fromkeys(
-            self._leptons, LEPTON_LEAVES
-        )
-        if self._merged_flow:
-            needed["ParticleFlowCandidate"] = (*CHARGED_LEAVES, "PID")
-        else:
-            # Delphes 3.4 wrote no track masses.
-            needed["EFlowTrack"] = ("PT", "Eta", "Phi", "Particle")
-            needed["EFlowPhoton"] = needed["EFlowNeutralHadron"] = NEUTRAL_LEAVES
+        self._flow: dict[str, tuple[str, ...]] = {"ParticleFlowCandidate": CHARGED_LEAVES}
+        if "EFlowTrack" in has or "ParticleFlowCandidate" not in has:
+            self._flow = {
+                # Delphes 3.4 wrote no track masses.
+                "EFlowTrack": CHARGED_LEAVES if "EFlowTrack.Mass" in self._branches else CHARGED_LEAVES[:3],
+                "EFlowPhoton": NEUTRAL_LEAVES,
+                "EFlowNeutralHadron": NEUTRAL_LEAVES,
+            }
+        needed = self._flow | dict.fromkeys(self._leptons, LEPTON_LEAVES)
+        needed |= {"Event": ("Weight",), "MissingET": ("MET", "Phi")}
         if self.has_truth:
             needed["Particle"] = TRUTH_LEAVES
         remedy = "Add them to the TreeWriter module of the Delphes card and run Delphes again"
@@ -46,10 +76,10 @@ class DelphesTree:
 
     def cross_section_fb(self) -> float | None:
         """The last event's, since generators write a running estimate."""
-        if "Event.CrossSection" not in self._branches:
+        if "Event.CrossSection" not in self._branches or not self.entries:
             return None
         _, stated = read_jagged(self._branches["Event.CrossSection"], self.entries - 1, self.entries)
-        return float(stated[0]) * FB_PER_PB if len(stated) and 0 < stated[0] < np.inf else None
+        return stated_fb(stated[0]) if len(stated) else None
 
     def read(self, start: int, stop: int, hadron_min_pt: float | None = None) -> DetectedEvents:
         """Entries start:stop, numbered as in the file. With no `hadron_min_pt` the truth is not read."""
@@ -57,14 +87,16 @@ class DelphesTree:
         event = np.arange(start, stop)
         weight = self._one_an_event("Event.Weight", entries)
         met, phi = (self._one_an_event(f"MissingET.{leaf}", entries) for leaf in ("MET", "Phi"))
-        leptons, lepton_origins = self._isolated_leptons(entries)
+        leptons = self._isolated_leptons(entries)
         hadrons = None
         if self.has_truth and hadron_min_pt is not None:
+            from hepsom.physics.truth import heavy_hadrons  # a survey needs no numba
+
             hadrons = heavy_hadrons(self._records(entries, event, weight), hadron_min_pt)
         return DetectedEvents(
             event=event,
             weight=weight,
-            objects=self._energy_flow(entries, leptons, lepton_origins),
+            objects=self._energy_flow(entries, leptons),
             leptons=leptons,
             met=np.stack([met * np.cos(phi), met * np.sin(phi)], axis=1),
             hadrons=hadrons,
@@ -84,45 +116,22 @@ class DelphesTree:
             raise ValueError(f"{leaf} does not hold exactly one value in every event")
         return values.astype(np.float64)
 
-    def _isolated_leptons(self, entries: range) -> tuple[Particles, dict[int, int]]:
-        """The leptons, and their PDG ids by the generated particle that each came from."""
-        collections, origins = [], {}
+    def _isolated_leptons(self, entries: range) -> Particles:
+        collections = []
         for collection, pdg_id in self._leptons.items():
-            offsets, pt, eta, phi, charge, origin = self._read(collection, LEPTON_LEAVES, entries)
-            code = -pdg_id * charge
-            collections.append(Particles(offsets, four_momenta(pt, eta, phi, 0), code))
-            origins |= dict(zip(_origin_keys(offsets, origin).tolist(), code.tolist(), strict=True))
-        return merge_collections(collections), origins
-
-    def _energy_flow(self, entries: range, leptons: Particles, lepton_origins: dict[int, int]) -> Particles:
-        if self._merged_flow:
-            return self._candidates(entries, leptons)
-        offsets, pt, eta, phi, origin = self._read("EFlowTrack", ("PT", "Eta", "Phi", "Particle"), entries)
-        mass = self._read("EFlowTrack", ("Mass",), entries)[1] if "EFlowTrack.Mass" in self._branches else 0
-        keys = _origin_keys(offsets, origin)
-        code = np.zeros(len(pt), dtype=np.int32)
-        matched = np.flatnonzero(np.isin(keys, list(lepton_origins)) & (origin != 0))
-        code[matched] = [lepton_origins[key] for key in keys[matched].tolist()]
-        collections = [Particles(offsets, four_momenta(pt, eta, phi, mass), code)]
-        for collection in ("EFlowPhoton", "EFlowNeutralHadron"):
-            offsets, et, eta, phi = self._read(collection, NEUTRAL_LEAVES, entries)
-            collections.append(Particles(offsets, four_momenta(et, eta, phi, 0), np.zeros(len(et), np.int32)))
+            offsets, pt, eta, phi, charge = self._read(collection, LEPTON_LEAVES, entries)
+            collections.append(Particles(offsets, four_momenta(pt, eta, phi, 0), -pdg_id * charge))
         return merge_collections(collections)
 
-    def _candidates(self, entries: range, leptons: Particles) -> Particles:
-        offsets, pt, eta, phi, mass, pdg_id = self._read(
-            "ParticleFlowCandidate", (*CHARGED_LEAVES, "PID"), entries
-        )
-        momentum = four_momenta(pt, eta, phi, mass)
-        code = np.zeros(len(pt), dtype=np.int32)
-        # Candidates refer to lists of particles, which are slow to read; a lepton's has its id and direction.
-        for event, lepton, wanted in zip(
-            owners(leptons.offsets), leptons.momentum, leptons.code, strict=True
-        ):
-            rows = offsets[event] + np.flatnonzero(pdg_id[offsets[event] : offsets[event + 1]] == wanted)
-            cosine = momentum[rows, :3] @ lepton[:3] / np.linalg.norm(momentum[rows, :3], axis=1) / lepton[3]
-            code[rows[cosine > 1 - 1e-8]] = wanted
-        return Particles(offsets, momentum, code)
+    def _energy_flow(self, entries: range, leptons: Particles) -> Particles:
+        collections: list[Particles] = []
+        for collection, leaves in self._flow.items():
+            offsets, pt, eta, phi, *mass = self._read(collection, leaves, entries)
+            momentum = four_momenta(pt, eta, phi, mass[0] if mass else 0)
+            # The tracks come first.
+            code = np.zeros(len(pt), np.int32) if collections else _lepton_codes(offsets, momentum, leptons)
+            collections.append(Particles(offsets, momentum, code))
+        return merge_collections(collections)
 
     def _records(self, entries: range, event: np.ndarray, weight: np.ndarray) -> EventRecords:
         """Enough of the generator's record for `heavy_hadrons`: momenta only of what may hold a b or c."""
@@ -134,6 +143,12 @@ class DelphesTree:
         return EventRecords(event, weight, offsets, momentum, pdg_id, mother, np.zeros(len(pdg_id), bool))
 
 
-def _origin_keys(offsets: np.ndarray, references: np.ndarray) -> np.ndarray:
-    """References to generated particles, which restart in every event, made unique."""
-    return owners(offsets) << 32 | references.astype(np.int64)
+def _lepton_codes(offsets: np.ndarray, tracks: np.ndarray, leptons: Particles) -> np.ndarray:
+    """The PDG id of each track that is an isolated lepton, else 0. The two have the same direction."""
+    event = owners(leptons.offsets)
+    track = rows_of_groups(offsets, event)
+    lepton = np.repeat(np.arange(len(event)), np.diff(offsets)[event])
+    same = kinematics.delta_r(tracks[track], leptons.momentum[lepton]) < SAME_DIRECTION
+    code = np.zeros(len(tracks), dtype=np.int32)
+    code[track[same]] = leptons.code[lepton[same]]
+    return code

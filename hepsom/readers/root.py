@@ -4,24 +4,34 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import fsspec
 import numpy as np
 import uproot
 
-from hepsom.config.inputs import REMOTE_PREFIX
-from hepsom.errors import InputError
+from hepsom.errors import ConfigError, InputError
+from hepsom.readers.sources import is_remote
 
 
 @contextmanager
 def open_root(source: str) -> Iterator[Any]:
     """The top directory of a whole ROOT file."""
-    remote = source.startswith(REMOTE_PREFIX)
-    options = {} if remote else {"handler": uproot.MultithreadedFileSource, "use_threads": False}
+    options = {"handler": uproot.MultithreadedFileSource, "use_threads": False}
+    if is_remote(source):
+        options = {}
+        try:
+            fsspec.get_filesystem_class("root")
+        except (ImportError, ValueError) as error:
+            raise ConfigError(f"to read {source}, install XRootD: pip install 'hepsom[xrootd]'") from error
     # A dict keeps uproot from taking a colon in the path for the start of an object's name.
     with uproot.open({source: None}, array_cache=None, **options) as directory:
         size, written = directory.file.source.num_bytes, directory.file.fEND
         if size < written:
             raise InputError(f"{source} is truncated: it has {size:,} of {written:,} bytes. Copy it again")
         yield directory
+
+
+def tree_names(directory: Any) -> list[str]:
+    return directory.keys(filter_classname=["TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple"], cycle=False)
 
 
 def root_identity(directory: Any) -> str:
@@ -38,5 +48,4 @@ def read_jagged(branch: Any, start: int, stop: int) -> tuple[np.ndarray, np.ndar
     """A branch with a list in each entry, as (offsets, values)."""
     layout = branch.array(entry_start=start, entry_stop=stop).layout.to_ListOffsetArray64(True)
     offsets = np.asarray(layout.offsets)
-    content = layout.content.content("ref") if layout.content.is_record else layout.content
-    return offsets, np.asarray(content.data)[: offsets[-1]]
+    return offsets, np.asarray(layout.content.data)[: offsets[-1]]

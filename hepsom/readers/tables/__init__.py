@@ -1,0 +1,1 @@
+"""Feature tables: one row an event, in any named numeric columns."""
