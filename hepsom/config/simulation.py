@@ -18,9 +18,9 @@ class Generation(Section):
     """Pythia settings for every sample."""
     filters: bool = True
     """Drop most hopeless events early and weight up those that stay."""
-    keep_after_shower_veto: KeepShare = 0.1
-    """Share kept of the events that look hopeless for the jet cuts in mid-shower."""
-    keep_after_lepton_veto: KeepShare = 0.004
+    keep_after_shower_veto: KeepShare = 0.02
+    """Least share kept of the events that look hopeless in mid-shower."""
+    keep_after_lepton_veto: KeepShare = 0.003
     """Least share kept of the hard events that look hopeless for the lepton and MET cuts."""
     part_events: Annotated[int, Field(ge=1, le=10**6)] = 1000
     """Events in each of a sample's first parts. Later parts are larger."""

@@ -1,133 +1,109 @@
 """Early rejection without bias.
 
-A filter keeps an event with a chance that is never 0, and the event then weighs 1 / chance. Every
-weighted distribution is therefore right whatever the chances are; they decide only the speed. A chance near
-the square root of the event's probability to pass gives the most effective jets for the CPU time.
+A filter keeps an event with a chance that is never 0, and the event then weighs 1 / chance. Every weighted
+distribution is therefore right whatever the chances are; they decide only the speed. The most effective jets
+for the CPU time come from a chance that goes as the square root of the event's probability to pass.
 """
 
 import math
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba import float64
+from scipy.special import expit
 
+from hepsom.config.detector import Detector
 from hepsom.config.simulation import JetSelection, Preselection
+from hepsom.generators.rough_jets import rough_jets
 from hepsom.physics import kinematics
-from hepsom.som.compiling import helper, kernel, reads, writes
 
-# Widths over which the chance falls, as shares of the cut. They follow how far the rest of the
-# simulation moves each quantity; hpc/generation/filters.py shows what they achieve.
-LEPTON_WIDTH, MET_WIDTH = 0.08, 0.15
-JET_PT_WIDTH, JET_MASS_WIDTH = 0.04, 0.12
+
+@dataclass(frozen=True)
+class TurnOn:
+    """The probability to pass a cut, given an early estimate of the quantity as a multiple of the cut."""
+
+    midpoint: float
+    width: float  # negative for an upper cut
+    tail: float = 0  # what remains far on the failing side
+
+    def __call__(self, ratio: Any) -> Any:
+        return self.tail + expit((ratio - self.midpoint) / self.width)
+
+
+# These follow unfiltered events under the `paper` card.
+HARD_LEPTON, SHOWERED_LEPTON = TurnOn(1.02, 0.075, 3e-4), TurnOn(0.99, 0.02)
+ISOLATION = TurnOn(1.0, -0.25, 0.01)
+NEUTRINO = TurnOn(1.05, 0.12, 0.01)
+JET_PT, JET_MIN_MASS, JET_MAX_MASS = TurnOn(1.035, 0.042), TurnOn(1.06, 0.065), TurnOn(1.05, -0.055)
+# A jet can land in the mass window from far outside, above all if its top has yet to radiate.
+MASS_TAIL, MASS_TAIL_WITH_DECAYS = 0.002, 0.015
+# Partons near a jet's edge or the trimming threshold can end up on either side, so three variants vote.
+# Rows of (factor on the radius, factor on the threshold, vote).
+JET_VARIANTS = ((0.92, 1.1, 0.22), (1.0, 1.0, 0.48), (1.1, 0.85, 0.25))
+ALWAYS_KEPT = 0.65  # an event that is this likely to give a jet
+HARD_LEPTON_KEPT = 0.25  # lower, since a second look in mid-shower is cheap and settles the matter
+
+
+class Lepton(NamedTuple):
+    row: int  # among the partons
+    hard_pt: float
 
 
 @dataclass(frozen=True)
 class LeptonFilter:
-    """Judges a hard event by its lepton and neutrino."""
+    """Judges a hard event by the pT of its lepton and neutrino."""
 
     cuts: Preselection
+    detector: Detector
     least_chance: float
 
-    def chance(self, lepton: np.ndarray, neutrino: np.ndarray) -> np.ndarray:
-        chance = np.ones(len(lepton))
-        for momentum, cut, width in (
-            (lepton, self.cuts.lepton_pt, LEPTON_WIDTH),
-            (neutrino, self.cuts.met, MET_WIDTH),
-        ):
-            if cut:
-                chance *= np.exp(-np.maximum(1 - kinematics.pt(momentum) / cut, 0) / width)
-        return np.maximum(chance, self.least_chance)
+    def chance(self, lepton_pt: np.ndarray, neutrino_pt: np.ndarray) -> np.ndarray:
+        for_met = np.sqrt(NEUTRINO(neutrino_pt / self.cuts.met)) if self.cuts.met else np.ones(len(lepton_pt))
+        return np.clip(for_met * self._chance_of_hard_lepton(lepton_pt), self.least_chance, 1)
+
+    def revision(self, lepton: Lepton, partons: np.ndarray) -> float:
+        """The factor on the chance, now that the lepton has recoiled and has partons around it."""
+        if not self.cuts.lepton_pt:
+            return 1
+        pt, detector = kinematics.pt(partons), self.detector
+        # A parton near the cone's edge leaves part of its hadrons outside.
+        in_cone = kinematics.delta_r(partons, partons[lepton.row]) < 0.9 * detector.isolation_radius
+        allowed = max(detector.electrons.max_isolation, detector.muons.max_isolation, 1e-3) * pt[lepton.row]
+        isolated = ISOLATION((pt @ in_cone - pt[lepton.row]) / allowed)
+        passes = isolated * SHOWERED_LEPTON(pt[lepton.row] / self.cuts.lepton_pt)
+        return math.sqrt(passes) / self._chance_of_hard_lepton(lepton.hard_pt)
+
+    def _chance_of_hard_lepton(self, pt: Any) -> Any:
+        if not self.cuts.lepton_pt:
+            return 1
+        return np.minimum(np.sqrt(HARD_LEPTON(pt / self.cuts.lepton_pt) / HARD_LEPTON_KEPT), 1)
 
 
 @dataclass(frozen=True)
-class JetFilter:
-    """Judges an event by rough jets of the partons that the shower has made so far."""
+class ShowerFilter:
+    """Judges an event by the partons that the shower has made so far."""
 
     cuts: JetSelection
     least_chance: float
+    has_decays: bool
+    lepton_filter: LeptonFilter | None = None
 
-    def chance(self, partons: np.ndarray) -> float:
-        cuts, chance = self.cuts, self.least_chance
-        for pt, mass in rough_jets(partons, cuts).tolist():
-            pt_gap = max(1 - pt / cuts.min_pt, 0) / JET_PT_WIDTH
-            mass_gap = max(1 - mass / cuts.min_mass if cuts.min_mass else 0, mass / cuts.max_mass - 1, 0)
-            chance = max(chance, math.exp(-pt_gap - mass_gap / JET_MASS_WIDTH))
-        return chance
+    def chance(self, partons: np.ndarray, lepton: Lepton | None) -> float:
+        chance = min(math.sqrt(self._probability_of_a_jet(partons) / ALWAYS_KEPT), 1)
+        if self.lepton_filter and lepton:
+            chance *= self.lepton_filter.revision(lepton, partons)
+        return min(max(chance, self.least_chance), 1)
 
-
-def rough_jets(partons: np.ndarray, cuts: JetSelection) -> np.ndarray:
-    """Rows of pT and mass of the hard, trimmed cone jets of (n, 4) partons.
-
-    This runs once an event on some fifty partons, where the cost of calling FastJet would outweigh the work.
-    """
-    jets = np.empty((len(partons), 2))
-    work = np.empty((len(partons), 4))
-    found = _cone_jets(
-        partons, cuts.radius, cuts.subjet_radius, cuts.trim_fraction, cuts.min_pt / 2, work, jets
-    )
-    return jets[:found]
-
-
-PT, RAPIDITY, PHI, OWNER = range(4)
-
-
-@helper
-def _distance_squared(work: np.ndarray, i: int, rapidity: float, phi: float) -> float:
-    turn = abs(work[i, PHI] - phi)
-    return (work[i, RAPIDITY] - rapidity) ** 2 + min(turn, 2 * math.pi - turn) ** 2
-
-
-@helper
-def _rapidity(pz: float, energy: float) -> float:
-    return 0.5 * math.log((energy + pz + 1e-9) / (energy - pz + 1e-9))
-
-
-@kernel(reads(float64, 2), float64, float64, float64, float64, writes(float64, 2), writes(float64, 2))
-def _cone_jets(
-    partons: np.ndarray,
-    radius: float,
-    subjet_radius: float,
-    trim_fraction: float,
-    min_pt: float,
-    work: np.ndarray,
-    jets: np.ndarray,
-) -> int:
-    """Grow each jet as anti-kT would, by adding the nearest free parton to the hardest one."""
-    count, found = len(partons), 0
-    for i in range(count):
-        work[i, PT] = math.sqrt(partons[i, 0] ** 2 + partons[i, 1] ** 2)
-        work[i, RAPIDITY] = _rapidity(partons[i, 2], partons[i, 3])
-        work[i, PHI] = math.atan2(partons[i, 1], partons[i, 0])
-        work[i, OWNER] = -1
-    while True:
-        seed, hardest = -1, min_pt / 5
-        for i in range(count):
-            if work[i, OWNER] < 0 and work[i, PT] > hardest:
-                seed, hardest = i, work[i, PT]
-        if seed < 0:
-            return found
-        px = py = pz = energy = 0.0
-        nearest = seed
-        while nearest >= 0:
-            work[nearest, OWNER] = seed
-            px, py = px + partons[nearest, 0], py + partons[nearest, 1]
-            pz, energy = pz + partons[nearest, 2], energy + partons[nearest, 3]
-            rapidity, phi = _rapidity(pz, energy), math.atan2(py, px)
-            nearest, least = -1, radius**2
-            for i in range(count):
-                if work[i, OWNER] < 0 and _distance_squared(work, i, rapidity, phi) < least:
-                    nearest, least = i, _distance_squared(work, i, rapidity, phi)
-        threshold = trim_fraction * math.sqrt(px * px + py * py)
-        for i in range(count):
-            if work[i, OWNER] == seed:
-                around = 0.0
-                for j in range(count):
-                    if _distance_squared(work, j, work[i, RAPIDITY], work[i, PHI]) < subjet_radius**2:
-                        around += work[j, PT]
-                if around < threshold:
-                    px, py = px - partons[i, 0], py - partons[i, 1]
-                    pz, energy = pz - partons[i, 2], energy - partons[i, 3]
-        if px * px + py * py > min_pt**2:
-            jets[found, 0] = math.sqrt(px * px + py * py)
-            jets[found, 1] = math.sqrt(max(energy**2 - px * px - py * py - pz * pz, 0.0))
-            found += 1
+    def _probability_of_a_jet(self, partons: np.ndarray) -> float:
+        cuts, probability = self.cuts, 0.0
+        tail = MASS_TAIL_WITH_DECAYS if self.has_decays else MASS_TAIL
+        for radius, threshold, vote in JET_VARIANTS:
+            shape = radius * cuts.radius, cuts.subjet_radius, threshold * cuts.trim_fraction
+            for pt, mass in rough_jets(partons, *shape, cuts.min_pt / 2).tolist():
+                heavy_enough = JET_MIN_MASS(mass / cuts.min_mass) if cuts.min_mass else 1
+                probability += (
+                    vote
+                    * JET_PT(pt / cuts.min_pt)
+                    * (tail + heavy_enough * JET_MAX_MASS(mass / cuts.max_mass))
+                )
+        return probability

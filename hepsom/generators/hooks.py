@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import pythia8mc
 
-from hepsom.generators.filters import JetFilter
-from hepsom.generators.tops.events import HardEvents
+from hepsom.generators.filters import Lepton, ShowerFilter
+from hepsom.generators.tops.events import LEPTON_IDS, HardEvents
 from hepsom.seeds import random_stream
 
 VETO_SCALE = 5.0  # GeV. Jets have their shape by then, and most of the event's CPU time is still to come.
 LAST_PRODUCTION_STEP = 3  # later values of doVetoPT's `iPos` are showers in resonance decays
-NEUTRINOS = (12, 14, 16)
+NEUTRINOS, RESONANCES = (12, 14, 16), (6, 24)
 UNWEIGHTED_STRATEGY = 3
 ALPHA_QED = 1 / 132.507
 
@@ -55,14 +55,18 @@ class Attempt:
 
 
 class Referee(pythia8mc.UserHooks):
-    """Applies the jet filter in mid-shower, and notes each event's number and weights."""
+    """Applies the filter in mid-shower, and notes each event's number and weights."""
 
     def __init__(
-        self, pythia: pythia8mc.Pythia, feed: HardEventFeed | None, jet_filter: JetFilter | None, seed: int
+        self,
+        pythia: pythia8mc.Pythia,
+        feed: HardEventFeed | None,
+        shower_filter: ShowerFilter | None,
+        seed: int,
     ) -> None:
         super().__init__()
         self.attempts: list[Attempt] = []
-        self.pythia, self._feed, self._filter = pythia, feed, jet_filter
+        self.pythia, self._feed, self._filter = pythia, feed, shower_filter
         self._rng = random_stream(seed, "jet filter")
         self._chance, self._vetoed = 1.0, False
 
@@ -75,7 +79,7 @@ class Referee(pythia8mc.UserHooks):
     def doVetoPT(self, step: int, event: pythia8mc.Event) -> bool:
         if step > LAST_PRODUCTION_STEP or self._filter is None:
             return False
-        chance = self._filter.chance(self._partons(event))
+        chance = self._filter.chance(*self._partons(event))
         # Pythia showers an event again if a later step fails, so the chances multiply.
         self._chance *= chance
         self._vetoed = self._rng.random() >= chance
@@ -89,21 +93,24 @@ class Referee(pythia8mc.UserHooks):
         self.attempts.append(Attempt(event, generator_weight, weight / self._chance, self._vetoed))
         self._chance, self._vetoed = 1.0, False
 
-    def _partons(self, event: pythia8mc.Event) -> np.ndarray:
-        """The visible partons so far, with tops and Ws replaced by what they are going to decay to."""
-        momenta = []
-        for parton in filter(pythia8mc.Particle.isFinal, event.particles()):
-            if self._feed and parton.idAbs() in (6, 24):
-                momenta += self._decay_products(parton)
-            else:
-                momenta.append((parton.px(), parton.py(), parton.pz(), parton.e()))
-        return np.array(momenta)
+    def _partons(self, event: pythia8mc.Event) -> tuple[np.ndarray, Lepton | None]:
+        """The visible partons so far, and the hard lepton among them.
 
-    def _decay_products(self, resonance: pythia8mc.Particle) -> list[tuple[float, ...]]:
-        process = self.pythia.process
-        original = process[5] if process[5].id() == resonance.id() else process[6]
-        recoil = pythia8mc.RotBstMatrix()
-        recoil.bst(original.p(), resonance.p())
-        products = (process[row] for row in original.daughterListRecursive())
-        moved = (recoil * p.p() for p in products if p.isFinal() and p.idAbs() not in NEUTRINOS)
-        return [(p.px(), p.py(), p.pz(), p.e()) for p in moved]
+        Tops and Ws are replaced by what they are going to decay to.
+        """
+        momenta, lepton = [], None
+        for parton in filter(pythia8mc.Particle.isFinal, event.particles()):
+            if not (self._feed and parton.idAbs() in RESONANCES):
+                momenta.append((parton.px(), parton.py(), parton.pz(), parton.e()))
+                continue
+            process = self.pythia.process
+            original = process[5] if process[5].id() == parton.id() else process[6]
+            recoil = pythia8mc.RotBstMatrix()
+            recoil.bst(original.p(), parton.p())
+            for product in map(process.__getitem__, original.daughterListRecursive()):
+                if product.isFinal() and product.idAbs() not in NEUTRINOS:
+                    moved = recoil * product.p()
+                    momenta.append((moved.px(), moved.py(), moved.pz(), moved.e()))
+                    if product.idAbs() in LEPTON_IDS.values():
+                        lepton = Lepton(len(momenta) - 1, product.pT())
+        return np.array(momenta), lepton

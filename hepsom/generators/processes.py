@@ -7,7 +7,7 @@ from pathlib import Path
 from hepsom.config.card import Card
 from hepsom.config.samples import Sample, Stream, TopDecay
 from hepsom.config.simulation import Generation
-from hepsom.generators.filters import JetFilter, LeptonFilter
+from hepsom.generators.filters import LeptonFilter, ShowerFilter
 from hepsom.generators.hooks import HardEventFeed
 from hepsom.generators.pythia import Console, configured_pythia
 from hepsom.generators.shower import Shower
@@ -29,13 +29,16 @@ def shower_process(card: Card, name: str, stream: Stream, events: int, seed: int
     """Events of a built-in process, or of the sample's own Pythia settings."""
     sample, generation = card.sample(name), card.generation
     settings = pythia_settings(generation, sample)
-    jet_filter = JetFilter(card.jets, generation.keep_after_shower_veto) if card.filters_jets(name) else None
+    cuts = card.lepton_filter(name, stream)
+    lepton_filter = LeptonFilter(cuts, card.detector, generation.keep_after_lepton_veto) if cuts else None
+    shower_filter = None
+    if card.filters_jets(name):
+        has_decays = sample.process != "dijet"
+        shower_filter = ShowerFilter(card.jets, generation.keep_after_shower_veto, has_decays, lepton_filter)
     if sample.process not in ("tw", "ttbar"):
-        return Shower(settings, events, seed, jet_filter=jet_filter)
+        return Shower(settings, events, seed, shower_filter=shower_filter)
 
     production = _production(settings, sample.process, generation.energy, sample.min_pt)
-    cuts = card.lepton_filter(name, stream)
-    lepton_filter = LeptonFilter(cuts, generation.keep_after_lepton_veto) if cuts else None
     blocks = []
     for block in hard_events(production, sample, seed, lepton_filter):
         wanted = block.event < events
@@ -43,7 +46,7 @@ def shower_process(card: Card, name: str, stream: Stream, events: int, seed: int
         if not wanted.all():
             break
     feed = HardEventFeed(blocks, generation.energy, production.cross_section_fb)
-    return Shower(settings, events, seed, feed, jet_filter)
+    return Shower(settings, events, seed, feed, shower_filter)
 
 
 def shower_lhe_file(card: Card, name: str, path: Path, events: int, seed: int) -> Shower:

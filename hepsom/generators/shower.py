@@ -6,7 +6,7 @@ import awkward as ak
 import numpy as np
 
 from hepsom.errors import ConfigError
-from hepsom.generators.filters import JetFilter
+from hepsom.generators.filters import ShowerFilter
 from hepsom.generators.hooks import Attempt, HardEventFeed, Referee
 from hepsom.generators.pythia import Console, configured_pythia, initialise
 from hepsom.records import EventRecords
@@ -30,16 +30,16 @@ class Shower:
         events: int,
         seed: int,
         feed: HardEventFeed | None = None,
-        jet_filter: JetFilter | None = None,
+        shower_filter: ShowerFilter | None = None,
     ) -> None:
-        self._events, self._feed, self._filtered = events, feed, jet_filter is not None
+        self._events, self._feed, self._filtered = events, feed, shower_filter is not None
         self._failed: list[Attempt] = []
         self._console = Console()
         extra = ["Beams:frameType = 5"] if feed else []
         # Each call of `next` is then one hard event, vetoed or not.
-        extra += ["Check:abortIfVeto = on"] if jet_filter else []
+        extra += ["Check:abortIfVeto = on"] if shower_filter else []
         self._pythia = configured_pythia([*settings, *extra], self._console)
-        self._referee = Referee(self._pythia, feed, jet_filter, seed)
+        self._referee = Referee(self._pythia, feed, shower_filter, seed)
         self._pythia.setUserHooksPtr(self._referee)
         if feed:
             self._pythia.setLHAupPtr(feed)

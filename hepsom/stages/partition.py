@@ -19,8 +19,9 @@ SIMULATION_VERSION = 1
 
 # Small first parts keep every worker busy on a small sample; large later ones keep a large sample's files few.
 PARTS_OF_A_SIZE, MOST_DOUBLINGS = 8, 5
-# About one hard event in this many passes the lepton filter, so such parts hold more.
-FILTERED_PART_FACTOR = {"tw": 4, "ttbar": 32}
+# Where filters drop most events, parts hold more, so that starting Pythia stays a small share of a task.
+JET_FILTER_DILUTION = {"tw": 1, "ttbar": 1, "dijet": 3}
+LEPTON_FILTER_DILUTION = {"tw": 8, "ttbar": 32}
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,10 @@ class Partition:
     @cached_property
     def dilution(self) -> int:
         """Roughly the hard events for each one that is showered."""
-        filtered = self.card.lepton_filter(self.sample, self.stream)
-        return FILTERED_PART_FACTOR[self.card.sample(self.sample).process] if filtered else 1
+        process = self.card.sample(self.sample).process
+        if self.card.lepton_filter(self.sample, self.stream):
+            return LEPTON_FILTER_DILUTION[process]
+        return JET_FILTER_DILUTION[process] if self.card.filters_jets(self.sample) else 1
 
     def size(self, number: int) -> int:
         """Events in a whole part."""

@@ -11,6 +11,7 @@ from hepsom.generators.filters import LeptonFilter
 from hepsom.generators.tops.constants import BOTTOM_QUARK, CKM, GLUON, TOP, TOP_MASS, W_MASS, W_PLUS
 from hepsom.generators.tops.decays import REFLECT, WDecay, hadronic_decay, leptonic_decay
 from hepsom.generators.tops.production import Collisions, Production
+from hepsom.physics.kinematics import pt
 from hepsom.seeds import random_stream
 
 TRIALS_A_BLOCK = 20_000
@@ -39,7 +40,11 @@ def hard_events(
         collisions = production.sample(rng, TRIALS_A_BLOCK)
         leptons = leptonic_decay(rng, production.process, collisions)
         size = len(collisions.top)
-        chance = lepton_filter.chance(leptons.analyser, leptons.partner) if lepton_filter else np.ones(size)
+        chance = (
+            lepton_filter.chance(pt(leptons.analyser), pt(leptons.partner))
+            if lepton_filter
+            else np.ones(size)
+        )
         kept = np.flatnonzero(rng.random(size) < chance)
         collisions, leptons = collisions.take(kept), WDecay(leptons.analyser[kept], leptons.partner[kept])
         codes, momenta = _record(rng, production, sample, collisions, leptons)
