@@ -12,7 +12,7 @@ from hepsom.errors import ConfigError
 
 SITES = Path(__file__).parent.parent / "sites"
 MAX_WORKERS = 10_000
-DEFAULT_SLURM_WORKERS = 32
+DEFAULT_SLURM_WORKERS = 16
 SLURM_TIME = re.compile(r"(?:(\d{1,4})-)?(\d{1,7})(?::(\d{1,2}))?(?::(\d{1,2}))?", re.ASCII)
 
 
@@ -87,7 +87,7 @@ class Site(Section):
     launch: Literal["local", "jobs", "srun"] = "local"
     """Workers run on this machine (`local`), as SLURM jobs (`jobs`), or in one allocation (`srun`)."""
     workers: Workers | None = None
-    """Workers, of one core each. If unset, the cores at hand, or 32 on SLURM."""
+    """Workers, of one core each. If unset, the cores at hand, or 16 on SLURM."""
     memory_gb: Annotated[float, Field(ge=0.25, le=1024)] = 2
     """Memory for each worker."""
     scratch: Line | None = None

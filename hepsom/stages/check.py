@@ -18,6 +18,7 @@ from hepsom.config.card import Card
 from hepsom.config.site import Site, slurm_seconds
 from hepsom.errors import ClusterError, ConfigError, StoreError
 from hepsom.stages.estimate import StreamEstimate, estimate
+from hepsom.stages.ingest import ingest_plan
 from hepsom.stages.preflight import check_samples
 from hepsom.stages.submit import job_script
 from hepsom.store.files import write_atomically
@@ -32,6 +33,9 @@ ESTIMATES = TypeAdapter(list[StreamEstimate])
 def try_here(card: Card, site: Site, trial: Folder, scheduler: str | None = None) -> list[StreamEstimate]:
     """Start workers from this process, and have them write to the folder and make a few events."""
     check_samples(card, card.samples)
+    for name, sample in card.samples.items():
+        if sample.input and not sample.input.ingested:
+            ingest_plan(trial, card, name)  # finds the files
     with open_cluster(site, trial, scheduler=scheduler) as cluster:
         cluster.map("check", [partial(_try_worker, trial.root / "from-worker")])
         return estimate(card, cluster)

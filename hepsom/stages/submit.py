@@ -7,7 +7,7 @@ import tomli_w
 
 from hepsom.cluster.scripts import Command, driver_script
 from hepsom.cluster.submission import queue_driver, try_jobs
-from hepsom.config.card import read_card_table, preset_names
+from hepsom.config.card import preset_names, read_card_table
 from hepsom.config.site import Site, load_site
 from hepsom.errors import ConfigError, StoreError
 from hepsom.store.folder import Folder

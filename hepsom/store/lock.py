@@ -50,9 +50,9 @@ def exclusive(folder: Folder) -> Iterator[None]:
                 "Choose another folder, free some space or fix the permissions"
             ) from error
         stack.enter_context(_heartbeat(owner))
-        for partial in folder.root.rglob(f".{'?' * 32}{TEMPORARY_SUFFIX}"):
-            _remove(partial)
+        _clear_half_written(folder)
         yield
+        _clear_half_written(folder)  # by workers that were lost on the way
 
 
 def is_held(folder: Folder) -> bool:
@@ -150,6 +150,11 @@ def _busy(folder: Folder) -> StoreError:
     return StoreError(
         f"{folder.root} is in use by another hepsom run{who}. Wait for it to end, or choose another folder"
     )
+
+
+def _clear_half_written(folder: Folder) -> None:
+    for partial in folder.root.rglob(f".{'?' * 32}{TEMPORARY_SUFFIX}"):
+        _remove(partial)
 
 
 def _remove(path: Path) -> None:
