@@ -38,6 +38,7 @@ def stream_counts(folder: Folder, card: Card, manifest: Manifest) -> dict[str, A
     counts: dict[str, Any] = {"stream": manifest.stream, "generated": manifest.generated}
     for stage, (jets_found, total, squares, events) in sums.items():
         counts[f"{stage}_jets"] = int(jets_found)
+        counts[f"{stage}_weight"] = total
         counts[f"{stage}_effective_jets"] = total**2 / squares if squares else 0.0
         counts[f"{stage}_efficiency"] = events / manifest.sum_weights if manifest.sum_weights else None
     return counts | {

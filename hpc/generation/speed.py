@@ -1,0 +1,144 @@
+"""Effective jets a CPU second: the whole `hepsom generate` command beside the paper's chain.
+
+python -m hpc.generation.speed [tw_sm qcd tt_sm]        (needs MadGraph and Delphes)
+"""
+
+import gzip
+import json
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pyhepmc
+import uproot
+
+from hepsom.config.card import load_card
+from hepsom.generators.delphes import find_delphes
+from hepsom.generators.madgraph import madgraph_events
+from hepsom.generators.processes import shower_lhe_file, shower_process
+from hepsom.generators.programs import environment_for
+from hepsom.physics import kinematics
+from hepsom.physics.jets import reconstruct
+from hepsom.readers.delphes import DelphesTree
+from hepsom.records import EventRecords
+from hepsom.stages.simulate import jets_of_records
+from hepsom.store.parts import write_part
+from hepsom.work import cpu_seconds
+
+CHAIN = load_card(str(Path(__file__).parents[2] / "configs" / "paper_chain.toml"))
+REQUESTS = {
+    "tw_sm": ["--jets", "4000"],
+    "qcd": ["--events", "36000"],
+    "tt_sm": ["--jets", "600", "--preselected"],
+}
+# The chain is charged only the difference between two sizes, so that none of its start-up counts.
+CHAIN_EVENTS = (50, 850)
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self.seconds: Counter[str] = Counter()
+        self._last = cpu_seconds()
+
+    def charge(self, step: str) -> None:
+        self.seconds[step] += cpu_seconds() - self._last
+        self._last = cpu_seconds()
+
+
+def write_hepmc(writer: pyhepmc.io.WriterAscii, records: EventRecords) -> None:
+    """The whole record, as Pythia's own HepMC interface writes it."""
+    mass, event = kinematics.mass(records.momentum), pyhepmc.GenEvent()
+    for number, start, stop in zip(records.event, records.offsets[:-1], records.offsets[1:], strict=True):
+        rows = slice(start + 1, stop)
+        status = np.where(records.is_final[rows], 1, np.where(records.mother[rows] < 0, 4, 2))
+        parents = np.repeat(np.maximum(records.mother[rows], 0)[:, None], 2, axis=1)
+        columns = (*records.momentum[rows].T, mass[rows], records.pdg_id[rows], status)
+        event.from_hepevt(
+            number, *columns, parents, None, *records.vertex[rows].T, np.zeros(stop - start - 1)
+        )
+        event.weights = [1.0]
+        writer.write_event(event)
+
+
+def run_chain(name: str, events: int, scratch: Path) -> Counter[str]:
+    lhe, hepmc, root = (scratch / f"{events}.{suffix}" for suffix in ("lhe", "hepmc", "root"))
+    watch = Stopwatch()
+    with madgraph_events(CHAIN.sample(name).madgraph, 13000, events, seed=1) as packed:
+        lhe.write_bytes(gzip.decompress(packed.read_bytes()))
+    watch.charge("MadGraph")
+    with pyhepmc.io.WriterAscii(str(hepmc)) as writer:
+        for records in shower_lhe_file(CHAIN, name, lhe, events, seed=1):
+            watch.charge("Pythia")
+            write_hepmc(writer, records)
+            watch.charge("HepMC")
+    executable, card = find_delphes(CHAIN.detector.delphes)
+    command = [executable.with_name("DelphesHepMC3"), card, root, hepmc]
+    subprocess.run(command, check=True, capture_output=True, env=environment_for(executable))
+    watch.charge("Delphes")
+    with uproot.open(root) as file:
+        tree = DelphesTree(file["Delphes"], "the chain")
+        assert tree.entries == events
+        reconstruct(tree.read(0, events, CHAIN.jets.hadron_min_pt), CHAIN.jets)
+    watch.charge("FastJet")
+    return watch.seconds
+
+
+def run_hepsom(name: str, out: Path) -> tuple[dict, float]:
+    command = [sys.executable, "-m", "hepsom"]
+    start = cpu_seconds()
+    subprocess.run(
+        [*command, "generate", "paper", "--sample", name, "--out", out, *REQUESTS[name]],
+        check=True,
+        capture_output=True,
+    )
+    seconds = cpu_seconds() - start
+    counts = json.loads(subprocess.check_output([*command, "cutflow", out, "--json"]))[name]
+    assert seconds > counts["cpu_seconds"], "the workers' time was not counted"
+    return counts, seconds
+
+
+def share_after_pythia(name: str, scratch: Path, events: int = 800) -> float:
+    """Everything after Pythia over Pythia's own time, on the same unfiltered events."""
+    card = load_card("paper", ["generation.filters=false"])
+    bare, whole = (shower_process(card, name, "selected", events, seed=1) for _ in range(2))
+    jets_of_records(
+        shower_process(card, name, "selected", 20, seed=2), card, seed=2
+    )  # loads the compiled code
+    watch = Stopwatch()
+    for _ in range(events):
+        bare._pythia.next()
+    watch.charge("bare")
+    write_part(scratch, "part", jets_of_records(whole, card, seed=1), whole.tally())
+    watch.charge("whole")
+    return watch.seconds["whole"] / watch.seconds["bare"] - 1
+
+
+def main(names: list[str]) -> None:
+    for name in names:
+        with tempfile.TemporaryDirectory() as directory:
+            scratch = Path(directory)
+            with madgraph_events(CHAIN.sample(name).madgraph, 13000, 10, seed=1):
+                pass  # builds the gridpack, if this is its first use
+            share = share_after_pythia(name, scratch)
+            few, many = (run_chain(name, events, scratch) for events in CHAIN_EVENTS)
+            counts, seconds = run_hepsom(name, scratch / "run")
+        steps = {step: 1000 * (many[step] - few[step]) / (CHAIN_EVENTS[1] - CHAIN_EVENTS[0]) for step in many}
+        stream = counts["stream"]
+        # The chain's few events would measure its efficiency poorly, and the two detectors agree.
+        jets_an_event = counts[f"{stream}_weight"] / counts["sum_weights"]
+        chain, ours = 1000 * jets_an_event / sum(steps.values()), counts[f"{stream}_effective_jets"] / seconds
+        print(f"{name}: chain, ms an event: " + ", ".join(f"{step} {ms:.1f}" for step, ms in steps.items()))
+        print(
+            f"  hepsom: {counts[f'{stream}_jets']} jets, {counts[f'{stream}_effective_jets']:.0f} effective, in {seconds:.1f} s"
+        )
+        print(
+            f"  effective jets a CPU second: chain {chain:.3g}, hepsom {ours:.3g}, ratio {ours / chain:.1f}"
+        )
+        print(f"  after Pythia: {share:.0%} of Pythia's time", flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or list(REQUESTS))
