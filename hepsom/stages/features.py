@@ -95,7 +95,8 @@ def _chances(jets: Jets, manifest: Manifest, tagging: Tagging) -> tuple[np.ndarr
     if (jets.subjets["flavour"] == UNKNOWN_FLAVOUR).any():
         raise InputError(
             f"sample {manifest.sample!r} has subjets with neither a true flavour nor a b score, so they "
-            "cannot be tagged; ingest files that hold generator particles or tagger scores"
+            "cannot be tagged. Ingest files that hold generator particles or tagger scores, "
+            f"or leave it out with samples.{manifest.sample}.enabled=false"
         )
     return tag_chances(jets.subjets, tagging.taggers[tagging.tagger])
 

@@ -43,7 +43,7 @@ def content_by_tags(category: np.ndarray, weight: np.ndarray) -> Content | None:
     words = f"{_count(b, CATEGORIES[0])} b, {_count(c, CATEGORIES[1])} c"
     if light == (0, 0):
         words += ", no light"
-    return Content((0, b[0], c[0], -light[1]), words, name, by_name[name])
+    return Content((0, b[0], c[0], -light[1]), words, name, min(by_name[name], 1))
 
 
 def content_by_features(names: Sequence[str], pulls: np.ndarray) -> Content:

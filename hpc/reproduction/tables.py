@@ -1,0 +1,151 @@
+"""Print the tables of docs/reproduction.md from two analyses of one run of the `paper` card.
+
+python hpc/reproduction/tables.py STATED/results.json TABLE3/results.json
+"""
+
+import argparse
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from hepsom.report.numbers import limit, percent, times
+from hepsom.report.table import Cell, cell_text
+from hepsom.stats import paper
+from hepsom.stats.results import Results
+
+Rows = Iterator[Iterable[Cell]]
+
+
+def sizes(stated: Results, _: Results) -> Rows:
+    yield (
+        "Sample",
+        "Training jets",
+        "Events for the yields",
+        "Preselected jets",
+        "Effective",
+        "Jet cuts, %",
+        "All cuts, %",
+    )
+    for name, sample in stated.samples.items():
+        jet, met = sample.cut_flow.jet, sample.cut_flow.met
+        counts = round(sample.generated * sample.held_out), met.events, round(met.effective_events)
+        yield f"`{name}`", stated.map.training_jets.get(name), *counts, times(jet, 100), times(met, 100)
+
+
+def honest_account(*both: Results) -> Rows:
+    yield "Region", "Tagger", "S", "B", "Z", "Z, 5% systematic", "QCD limit", "Z at that limit"
+    for name in paper.TOTALS:
+        for results in both:
+            totals, bounds = results.regions[name].expected, results.samples["qcd"].regions[name].bounds
+            z = totals.significances[0]
+            yields = times(totals.signal, z.branching), totals.background
+            qcd = limit(bounds.independent_jet), z.with_bounds
+            yield name, f"`{results.tagger}`", *yields, z.statistical, z.with_systematic, *qcd
+
+
+def walk(stated: Results, _: Results) -> Rows:
+    signal, background, by_branching = paper.TOTALS["SR-II"]
+    yield "Step", "S", "B", "Z"
+    yield "As published", signal * 5e-4, background, by_branching[5e-4]
+    for step in stated.walk:
+        yield step.change, step.signal, step.background, step.significance
+
+
+def scores(*both: Results) -> Rows:
+    yield "", "Clusters", "Silhouette", "k-means", "Davies-Bouldin", "k-means", "Topographic error, %"
+    yield "paper", 7, paper.SILHOUETTE, None, paper.DAVIES_BOULDIN, None, paper.TOPOGRAPHIC_ERROR * 100
+    for results in both:
+        found = results.map
+        ours = (
+            f"{getattr(s, name).value:.2f}"
+            for name in ("silhouette", "davies_bouldin")
+            for s in (found.scores, found.k_means_scores)
+        )
+        yield f"`{results.tagger}`", len(found.clusters), *ours, f"{found.topographic_error[-1] * 100:.1f}"
+
+
+def table3(*both: Results) -> Rows:
+    yield "Sample", "", *paper.CLUSTERS
+    for name, published in paper.CLUSTER_SHARES.items():
+        yield f"`{name}`", "paper", *map(float, published)
+        for results in both:
+            shares = results.samples[name].projection.paper_cluster_shares
+            yield (
+                "",
+                f"`{results.tagger}`",
+                *(times(shares[c], 100) if c in shares else None for c in paper.CLUSTERS),
+            )
+
+
+def table5(stated: Results, _: Results) -> Rows:
+    yield "Sample", "Paper, fb", "Ours, fb", "Ratio", "Paper, events", "Ours, events"
+    for name, (cross_section, events) in paper.PRODUCTION.items():
+        ours = stated.samples[name]
+        ratio = f"{ours.cross_section_fb / cross_section:.3f}"
+        yield (
+            f"`{name}`",
+            float(cross_section),
+            ours.cross_section_fb,
+            ratio,
+            float(events),
+            ours.produced_paper_convention,
+        )
+
+
+def tables6to8(*both: Results) -> Rows:
+    clusters = ("C-3", "C-4", "C-5", "C-6")
+    yield "Region", "Sample", "", *clusters, "All clusters"
+    for region, samples in paper.YIELDS.items():
+        for name, published in samples.items():
+            cells = (float(published[c]) if c in published else "-" for c in clusters)
+            yield region, f"`{name}`", "paper", *cells, float(sum(published.values()))
+            for results in both:
+                ours = results.samples[name].regions[region]
+                yield (
+                    "",
+                    "",
+                    f"`{results.tagger}`",
+                    *map(ours.paper_convention_by_cluster.get, clusters),
+                    ours.paper_convention,
+                )
+
+
+def table9(*both: Results) -> Rows:
+    branchings = (1e-3, 5e-4, 3e-4)
+    yield "Region", "", "S at BR = 100%", "B", *(f"Z at {percent(branching)}" for branching in branchings)
+    for name, (signal, background, by_branching) in paper.TOTALS.items():
+        yield name, "paper", float(signal), background, *map(by_branching.get, branchings)
+        for results in both:
+            totals = results.regions[name].paper_convention
+            z = {found.branching: found.statistical for found in totals.significances}
+            yield "", f"`{results.tagger}`", totals.signal, totals.background, *map(z.get, branchings)
+
+
+def tag_check(*both: Results) -> Rows:
+    yield "Sample", "Tagger", "Weighted, %", "Drawn, %", "Drawn events"
+    for name in ("tw_sm", "tt_sm", "tw_hbb", "tt_hbb"):
+        for results in both:
+            region = results.samples[name].regions["SR-II"]
+            shares = times(region.share, 100), times(region.drawn_share, 100)
+            yield f"`{name}`", f"`{results.tagger}`", *shares, region.drawn_share.events
+
+
+TABLES = (sizes, honest_account, walk, tag_check, scores, table3, table5, tables6to8, table9)
+
+
+def markdown(rows: Rows) -> str:
+    head, *body = ([cell_text(cell) for cell in row] for row in rows)
+    return "\n".join(
+        [
+            "| " + " | ".join(head) + " |",
+            "|---" * len(head) + "|",
+            *("| " + " | ".join(row) + " |" for row in body),
+        ]
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("results", type=Path, nargs=2)
+    analyses = [Results.model_validate_json(path.read_bytes()) for path in parser.parse_args().results]
+    for table in TABLES:
+        print(f"{table.__name__}\n\n{markdown(table(*analyses))}\n")
