@@ -88,5 +88,5 @@ class Dataset:
 
     def fitting(self, spans: list[Span], n_bytes: float) -> list[Span]:
         """The first spans, as many as fit in about `n_bytes` once sorted for searching."""
-        sizes = accumulate((stop - start) * (7 * self.n_features + 16) for start, stop in spans)
+        sizes = accumulate((stop - start) * (6 * self.n_features + 14) for start, stop in spans)
         return [span for span, size in zip(spans, sizes, strict=True) if size <= n_bytes]

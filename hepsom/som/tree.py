@@ -15,6 +15,7 @@ from hepsom.som.simd import LANES
 LEAF_ROWS = 32
 MAX_DEPTH = 24
 _LEAVES_A_BOX = 12  # cells that need no more leaves than about this many are left whole, to fill a box
+_GAP = 0.2  # of a cell's width
 _AHEAD = 48  # rows fetched before they are needed
 # From this depth on cells are cut evenly, which ends any tree of up to 2**31 rows within MAX_DEPTH.
 _EVEN_DEPTH = MAX_DEPTH - 9
@@ -47,7 +48,7 @@ def _features(rows: np.ndarray, row: int, first: int, spare: np.ndarray) -> Any:
 
 @helper
 def _choose_cut(rows: np.ndarray, order: np.ndarray, start: int, stop: int, work: np.ndarray) -> Any:
-    """The feature that is widest in a sample of a cell's rows, and its mean there."""
+    """The feature that is widest in a sample of a cell's rows, with its mean and width there."""
     count = min(max((stop - start) // 4, 16), 256)
     step = ((stop - start) << 8) // count  # in 256ths of a row
     widest, feature, mean = np.float32(-1), 0, np.float32(0)
@@ -66,15 +67,15 @@ def _choose_cut(rows: np.ndarray, order: np.ndarray, start: int, stop: int, work
                     first + lane,
                     work[LANES + lane] / np.float32(count),
                 )
-    return feature, mean
+    return feature, mean, widest
 
 
 @helper
 def _split(
     rows: np.ndarray, order: np.ndarray, start: int, stop: int, aside: np.ndarray, work: np.ndarray
 ) -> int:
-    """Partition order[start:stop], keeping each side in rising order, and return the boundary."""
-    feature, threshold = _choose_cut(rows, order, start, stop, work)
+    """Partition order[start:stop], and return the boundary."""
+    feature, threshold, width = _choose_cut(rows, order, start, stop, work)
     # Writing each row to both sides avoids a branch that no CPU can predict.
     n_below = np.uint64(0)
     for i in range(np.uint64(stop - start)):
@@ -84,6 +85,23 @@ def _split(
     boundary = start + int(np.int64(n_below))
     for i in range(np.uint64(stop - boundary)):
         order[np.uint64(boundary) + i] = aside[i]
+    if stop - start > _LEAVES_A_BOX * LEAF_ROWS:
+        return boundary
+
+    # Move the rows nearest the cut across it until one side fills whole packs, but never across a gap.
+    target = max((boundary - start + LANES // 2) // LANES, 1) * LANES + start
+    while start < boundary < stop and boundary != target < stop:
+        rising = boundary < target
+        nearest, least = 0, np.float32(np.inf)
+        for position in range(boundary if rising else start, stop if rising else boundary):
+            distance = abs(rows[simd.item(order, position), np.uint64(feature)] - threshold)
+            nearest = position if distance < least else nearest
+            least = min(distance, least)
+        if least > _GAP * width:
+            break
+        edge = boundary if rising else boundary - 1
+        order[edge], order[nearest] = order[nearest], order[edge]
+        boundary += 1 if rising else -1
     return boundary
 
 
@@ -196,8 +214,8 @@ def _pack(
             else:
                 low = simd.load(corners, (box * n_features + k) * LANES)
                 high = simd.load(corners, ((corners.shape[1] + box) * n_features + k) * LANES)
-            parent, lane = np.uint32(cells[cell, PARENT]), np.uint32(cells[cell, LANE])
-            corners[0, parent, k, lane], corners[1, parent, k, lane] = simd.extremes(low, high)
+            parent, child = np.uint32(cells[cell, PARENT]), np.uint32(cells[cell, LANE])
+            corners[0, parent, k, child], corners[1, parent, k, child] = simd.extremes(low, high)
 
 
 def build_tree(rows: np.ndarray, leaf_rows: int = LEAF_ROWS) -> RowTree:
