@@ -88,7 +88,7 @@ def as_csv(table: Table) -> str:
 
 
 def as_latex(table: Table, tagger: str) -> str:
-    """A table float that needs no package."""
+    """A table float, shrunk to the line's width if it is wider."""
     alignment = "".join("l" if table.holds(column, str) else "r" for column in range(len(table.headings)))
     rows: list[list[Cell]] = [[*table.headings], *table.rows]
     head, *body = (" & ".join(map(_latex_cell, row)) + r" \\" for row in rows)
@@ -96,13 +96,18 @@ def as_latex(table: Table, tagger: str) -> str:
     caption = f"{table.title} (tagger: {tagger}). {table.caption}{reasons}"
     if any(simulated_events(cell) for row in table.rows for cell in row):
         caption += " Simulated events are in brackets."
-    return "\n".join(
-        [
-            *(r"\begin{table}", r"\centering\small", rf"\begin{{tabular}}{{{alignment}}}"),
-            *(r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}"),
-            *(rf"\caption{{{_latex_text(caption)}}}", r"\end{table}", ""),
-        ]
-    )
+    lines = [
+        r"% needs \usepackage{graphicx}",
+        r"\begin{table}",
+        r"\centering\small",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        rf"\begin{{tabular}}{{{alignment}}}",
+        *(r"\hline", head, r"\hline", *body, r"\hline"),
+        r"\end{tabular}}",
+        rf"\caption{{{_latex_text(caption)}}}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"
 
 
 def _inert(cell: object) -> object:

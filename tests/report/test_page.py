@@ -13,6 +13,7 @@ from hepsom.stages.report import write_report
 from tests.stages.stores import DROPPED, fit, real_jets, search_folder, store
 
 LABEL = r"<script>x</script> $\nosuch$"
+OFFLINE = ("gpu", "quic", "background-networking", "component-update", "sync")
 SETTINGS = ["map.shape=[14, 16]", "map.epochs=12", f"samples.tw_hbb.label='{LABEL}'"]
 
 
@@ -102,7 +103,9 @@ def test_a_browser_shows_every_figure_on_a_narrow_screen(reported):
     playwright = pytest.importorskip("playwright.sync_api")
     chromium = shutil.which("chromium") or pytest.skip("chromium is not on PATH")
     with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
+        browser = driver.chromium.launch(
+            executable_path=chromium, args=[f"--disable-{feature}" for feature in OFFLINE]
+        )
         page, complaints = browser.new_page(viewport={"width": 420, "height": 800}), []
         page.on("console", lambda message: complaints.append(message.text))
         page.goto(reported[0].report_file.as_uri())
