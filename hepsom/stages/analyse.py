@@ -56,8 +56,7 @@ def analyse(folder: Folder, card: Card) -> Results:
     counter = Counter(folder, card, trained, find_clusters(folder, card, trained))
     yields = {name: counter.yields(_for_yields(streams), regions) for name, streams in stored.items()}
     missing = [name for name in card.samples if name not in stored]
-    needed = [name for name in missing if card.sample(name).role in ("signal", "background")]
-    search = Search(yields, needed, card.analysis)
+    search = Search(yields, {name: card.sample(name).role for name in missing}, card.analysis)
     headline = _headline_region(card.analysis, regions)
     tagger = card.tagging.label if any(map(uses_tagger, layouts.values())) else "none"
 

@@ -1,7 +1,7 @@
 """Signal against background: totals, significances, and the walk from the paper's convention to ours."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from hepsom.config.analysis import Analysis
@@ -17,7 +17,7 @@ Convention = Callable[[Yields], Count]
 @dataclass(frozen=True)
 class Search:
     samples: Mapping[str, Yields]
-    missing: Sequence[str]  # signal and background samples of the card that were not made
+    missing: Mapping[str, Role]  # samples of the card that were not made
     settings: Analysis
 
     def in_region(self, region: str) -> RegionResult:
@@ -101,6 +101,9 @@ class Search:
         return {name: sample for name, sample in self.samples.items() if sample.sample.role == role}
 
     def _sum(self, role: Role, count: Convention, with_factorised: bool) -> Count:
+        if lacking := [name for name, its_role in self.missing.items() if its_role == role]:
+            remedy = "generate each, or drop it with samples.NAME.enabled=false"
+            return Count(reason=f"the folder lacks {', '.join(lacking)}; {remedy}")
         counts = []
         for name, sample in self._of(role).items():
             if with_factorised or not sample.sums.factorised:
@@ -133,12 +136,7 @@ class Search:
     def _objection(self, signal: Count, background: Count) -> str | None:
         """Why these yields cannot support a significance, if they cannot."""
         least = self.settings.min_effective_events
-        if self.missing:
-            return (
-                f"the folder lacks {', '.join(self.missing)}; generate each, "
-                "or drop it with samples.NAME.enabled=false"
-            )
-        for count in (signal, background):
+        for count in (background, signal):
             if count.value is None:
                 return count.reason
         for name, sample in self._of("background").items():

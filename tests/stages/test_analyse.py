@@ -211,6 +211,8 @@ def test_a_missing_sample_is_named_and_stops_the_significance(folder):
     found = analyse(folder, CARD)
     assert found.missing_samples == ["tt_sm"]
     assert "the folder lacks tt_sm" in headline(found).reason
+    assert found.regions["SR-II"].expected.background.value is None
+    assert found.samples["tw_sm"].regions["SR-II"].expected.value > 0
     assert found.regions["SR-II"].paper_convention.significances[0].statistical.value is None
     assert (
         headline(
