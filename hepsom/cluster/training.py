@@ -1,8 +1,10 @@
 """Trains a map on dask workers. Rows stay on the workers; only nodes and per-node sums travel."""
 
+import socket
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Set
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -26,6 +28,8 @@ if TYPE_CHECKING:  # workers import this module, and need no scikit-learn
 
 _FAN_IN = 8  # results that one task, or the driver, adds up
 _POLL_SECONDS = 1.0
+_ATTEMPTS = 5
+_REMEDY = "Give the workers more memory or time, or lower cache_mb."
 _SHARE_OF_MEMORY_LIMIT = 1 / 4  # leaves room for a lost worker's rows and for the block in hand
 
 
@@ -73,6 +77,17 @@ def _portable(array: Any, client: Client) -> Any:
 
 
 def _read_and(job: Callable[[Chunk], Result], dataset: Dataset, span: Span) -> Result:
+    for array in (dataset.values, dataset.weights):
+        # Where the folder is not mounted, zarr would find no chunks and return zeros.
+        if (
+            array is not None
+            and isinstance(array.store, LocalStore)
+            and not (array.store.root / array.path).is_dir()
+        ):
+            raise ClusterError(
+                f"A worker on {socket.gethostname()} cannot see {array.store.root / array.path}. "
+                "Keep the array on a file system that all nodes share."
+            )
     return job(dataset.read(span))
 
 
@@ -93,6 +108,10 @@ def _sum_share(
 
 def _identity(value: Result) -> Result:
     return value
+
+
+class _Stranded(Exception):
+    """A task that once had no worker at all waits for its preferred one, even if that is gone."""
 
 
 class ClusterEngine:
@@ -120,7 +139,7 @@ class ClusterEngine:
         shares: dict[str, list[Span]] = {}
         held: dict[tuple[str, Span], Future] = {}
 
-        def run_round(job: Callable[[Any], Result]) -> Result:
+        def submit_round(job: Callable[[Any], Any]) -> list[Future]:
             nonlocal shares, held
             workers = self._workers()
             shares = self._share_out(shares, workers)
@@ -140,7 +159,13 @@ class ClusterEngine:
                 if blocks or unread:
                     arguments = (sent, blocks, unread, workers[name]["nthreads"])
                     results.append(self._submit("epoch", _sum_share, *arguments, worker=name))
-            return self._add_up(results)
+            return results
+
+        def run_round(job: Callable[[Any], Result]) -> Result:
+            for _ in range(_ATTEMPTS):
+                with suppress(_Stranded):
+                    return self._add_up(submit_round(job), placed_on=shares.keys())
+            raise ClusterError(f"Every worker was lost {_ATTEMPTS} times in one epoch. {_REMEDY}")
 
         return run_round
 
@@ -188,7 +213,7 @@ class ClusterEngine:
         place = {"workers": [worker], "allow_other_workers": True} if worker else {}
         return self._client.submit(function, *arguments, key=_key(name), **place)
 
-    def _add_up(self, results: list[Future]) -> Any:
+    def _add_up(self, results: list[Future], placed_on: Set[str] = frozenset()) -> Any:
         while len(results) > _FAN_IN:
             groups = [results[i : i + _FAN_IN] for i in range(0, len(results), _FAN_IN)]
             results = [self._submit("add", add_up, group) for group in groups]
@@ -198,12 +223,13 @@ class ClusterEngine:
                     result.exception(timeout=_POLL_SECONDS)  # waits, and needs no default client
                 return add_up(self._client.gather(results))
             except TimeoutError:
-                self._workers()
+                if placed_on - self._workers().keys() and not self._busy():
+                    raise _Stranded from None
             except KilledWorker as error:
-                raise ClusterError(
-                    f"Workers kept dying while running {error.task}. "
-                    "Give them more memory, or lower cache_mb."
-                ) from None
+                raise ClusterError(f"Workers kept dying while running {error.task}. {_REMEDY}") from None
+
+    def _busy(self) -> bool:
+        return any(str(key).startswith("som-") for keys in self._client.processing().values() for key in keys)
 
     def _workers(self) -> dict[str, Any]:
         """The workers present, once there is one."""

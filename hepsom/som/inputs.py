@@ -9,6 +9,8 @@ from sklearn.utils.validation import check_array, validate_data
 from hepsom.som.data import Dataset
 from hepsom.som.errors import MapError
 
+_MANY_ROWS = 100
+
 
 def _is_lazy(array: Any) -> bool:
     """zarr, dask and HDF5 arrays are chunked, and are read only when sliced."""
@@ -36,6 +38,22 @@ def _as_array(array: Any, name: str, ndim: int) -> Any:
     return array
 
 
+def _refuse_missing_chunks(array: Any) -> None:
+    """zarr reads a chunk that was lost, or never written, as zeros.
+
+    It also leaves out chunks that hold only zeros, so a gap is suspect only where it covers many whole rows.
+    """
+    if not hasattr(type(array), "nchunks_initialized") or array.shards or not array.store.supports_listing:
+        return
+    whole_rows = array.chunks[1] >= array.shape[1] and min(array.chunks[0], array.shape[0]) >= _MANY_ROWS
+    if whole_rows and (missing := array.nchunks - array.nchunks_initialized) > 0:
+        raise MapError(
+            f"{missing} of the {array.nchunks} chunks of X are missing from {array.store_path}. "
+            f"Write it again; if those rows really are all {array.fill_value}, "
+            "with config={'write_empty_chunks': True}."
+        )
+
+
 def match_features(estimator: BaseEstimator, X: Any, dataset: Dataset, *, reset: bool) -> None:
     """Record the number and names of X's features on the estimator, or hold X to those recorded."""
     try:
@@ -48,6 +66,7 @@ def match_features(estimator: BaseEstimator, X: Any, dataset: Dataset, *, reset:
 
 def as_dataset(X: Any, sample_weight: Any, negative_weights: str) -> Dataset:
     values = _as_array(X, "X", 2)
+    _refuse_missing_chunks(values)
     if sample_weight is None:
         return Dataset(values, None, negative_weights)
     if np.isscalar(sample_weight):

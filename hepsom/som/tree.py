@@ -16,7 +16,7 @@ LEAF_ROWS = 32
 MAX_DEPTH = 24
 _LEAVES_A_BOX = 12  # cells that need no more leaves than about this many are left whole, to fill a box
 _GAP = 0.2  # of a cell's width
-_AHEAD = 48  # rows fetched before they are needed
+_AHEAD = 64  # rows fetched before they are needed
 # From this depth on cells are cut evenly, which ends any tree of up to 2**31 rows within MAX_DEPTH.
 _EVEN_DEPTH = MAX_DEPTH - 9
 
@@ -80,6 +80,8 @@ def _split(
     n_below = np.uint64(0)
     for i in range(np.uint64(stop - start)):
         row = order[np.uint64(start) + i]
+        coming = simd.item(order, min(start + int(np.int64(i)) + _AHEAD, stop - 1))
+        simd.prefetch(rows, coming * rows.shape[1] + feature)
         order[np.uint64(start) + n_below] = aside[i - n_below] = row
         n_below += np.uint64(rows[row, np.uint64(feature)] < threshold)
     boundary = start + int(np.int64(n_below))

@@ -139,10 +139,47 @@ def test_a_worker_that_leaves_costs_its_share_and_one_that_joins_gets_work(clien
     assert finished["som-epoch"] == 2 * 3
 
 
+@pytest.mark.parametrize("losses", [1, 2])
+def test_a_round_that_loses_its_only_worker_goes_to_the_next_one(stored, losses, monkeypatch):
+    monkeypatch.setattr(training, "_POLL_SECONDS", 0.05)
+    monkeypatch.setattr(training, "_ATTEMPTS", 2)
+    with loopback_cluster(1) as cluster, Client(cluster, set_as_default=False) as client:
+        present, share_out, rounds = training._present, training.ClusterEngine._share_out, []
+
+        def lose_worker_once_chosen(engine, *arguments):
+            shares = share_out(engine, *arguments)
+            rounds.append(None)
+            if 2 < len(rounds) <= 2 + losses:
+                cluster.scale(0)
+                cluster.sync(cluster._correct_state)
+            return shares
+
+        def replace_worker(client):
+            if not (workers := present(client)):
+                cluster.scale(1)
+            return workers
+
+        monkeypatch.setattr(training.ClusterEngine, "_share_out", lose_worker_once_chosen)
+        monkeypatch.setattr(training, "_present", replace_worker)
+        if losses == 1:
+            assert_as_in_one_process(fit_on_cluster(make(), *stored, client=client))
+        else:
+            with pytest.raises(ClusterError, match="lost 2 times"):
+                fit_on_cluster(make(), *stored, client=client)
+
+
 def test_a_bad_row_is_named_from_a_worker(client, stored):
     stored[0][8123, 4] = np.nan
     with pytest.raises(MapError, match="NaN at row 8123, column 4"):
         fit_on_cluster(make(), *stored, client=client)
+
+
+def test_an_array_that_workers_cannot_see_is_not_read_as_zeros(client, stored, tmp_path):
+    def hide(done):
+        (tmp_path / "w").rename(tmp_path / "elsewhere")
+
+    with pytest.raises(ClusterError, match="cannot see"):
+        fit_on_cluster(make(cache_mb=0), *stored, client=client, on_epoch=hide)
 
 
 def test_losing_every_worker_stops_the_fit_and_it_resumes_anywhere(client, stored, tmp_path):
@@ -172,11 +209,11 @@ def test_a_worker_killed_in_mid_round_changes_nothing(stored, tmp_path, monkeypa
         victim = cluster.workers[0].process.process
         add_up, rounds = training.ClusterEngine._add_up, []
 
-        def kill_once_tasks_are_out(engine, results):
+        def kill_once_tasks_are_out(engine, results, **placed):
             rounds.append(None)
             if len(rounds) == 4:
                 os.kill(victim.pid, signal.SIGKILL)
-            return add_up(engine, results)
+            return add_up(engine, results, **placed)
 
         monkeypatch.setattr(training.ClusterEngine, "_add_up", kill_once_tasks_are_out)
         assert_as_in_one_process(

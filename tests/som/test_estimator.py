@@ -75,6 +75,23 @@ def test_rows_of_the_wrong_kind_are_refused(som, X, message):
         som.predict(X)
 
 
+def test_a_missing_zarr_chunk_is_not_read_as_zeros(jets, som, tmp_path):
+    X = zarr.create_array(tmp_path / "x", data=jets, chunks=(1000, 13))
+    (tmp_path / "x" / "c" / "2" / "0").unlink()
+    for method in (SOM().fit, som.predict):
+        with pytest.raises(MapError, match="1 of the 4 chunks"):
+            method(X)
+
+
+@pytest.mark.parametrize(
+    "layout", [{"chunks": (1000, 1)}, {"chunks": (1, 13)}, {"chunks": (100, 13), "shards": (200, 13)}]
+)
+def test_zeros_that_zarr_leaves_unwritten_are_accepted(jets, som, layout):
+    rows = jets[:200].copy()
+    rows[7] = rows[:, 3] = 0
+    np.testing.assert_array_equal(som.predict(zarr.create_array({}, data=rows, **layout)), som.predict(rows))
+
+
 @pytest.mark.parametrize(
     ("weights", "message"),
     [
