@@ -8,7 +8,7 @@ from numba import boolean, float64, int32, int64
 from hepsom.config.detector import Detector, Tracking
 from hepsom.physics import kinematics
 from hepsom.physics.calorimeter import Impacts, energy_flow, log_normal
-from hepsom.physics.propagation import exit_points
+from hepsom.physics.propagation import exit_points, momentum_at_perigee
 from hepsom.physics.truth import heavy_hadrons
 from hepsom.records import DetectedEvents, EventRecords, Particles
 from hepsom.seeds import random_stream
@@ -62,7 +62,10 @@ def detect(records: EventRecords, detector: Detector, hadron_min_pt: float, seed
         neutral_rows.append(flow.rows)
 
     tracked_rows = np.flatnonzero(track_scale > 0)
-    tracks = momentum[tracked_rows] * track_scale[tracked_rows, None]
+    tracks = momentum_at_perigee(
+        momentum[tracked_rows], vertex[tracked_rows], charge[tracked_rows], detector.field
+    )
+    tracks *= track_scale[tracked_rows, None]
     tracks[:, 3] = np.sqrt((track_scale * size)[tracked_rows] ** 2 + mass[tracked_rows] ** 2)
     source = np.concatenate([tracked_rows, *neutral_rows])
     order = np.argsort(source, kind="stable")

@@ -1,4 +1,4 @@
-"""Where particles leave the solenoid."""
+"""Helices in the solenoid."""
 
 import math
 
@@ -6,6 +6,7 @@ import numpy as np
 from numba import float64, int32
 
 from hepsom.config.detector import Detector
+from hepsom.physics import kinematics
 from hepsom.som.compiling import helper, kernel, reads, writes
 
 GEV_PER_TESLA_METRE = 0.299792458
@@ -22,6 +23,22 @@ def exit_points(
     _propagate(momentum, vertex, charge, detector.field, detector.radius, detector.half_length, position)
     x, y, z = position.T
     return np.arcsinh(z / np.sqrt(x * x + y * y)), np.arctan2(y, x)
+
+
+def momentum_at_perigee(
+    momentum: np.ndarray, vertex: np.ndarray, charge: np.ndarray, field: float
+) -> np.ndarray:
+    """The momentum where each helix passes nearest the beam, which is what a tracker reports.
+
+    It differs from the initial one for particles made away from the beam, such as a K0S's pions.
+    """
+    # At the perigee the momentum is perpendicular to the line from the beam to the circle's centre.
+    strength = GEV_PER_TESLA_METRE * field * charge
+    turned = momentum.copy()
+    turned[:, 0] -= strength * vertex[:, 1]
+    turned[:, 1] += strength * vertex[:, 0]
+    turned[:, :2] *= (kinematics.pt(momentum) / kinematics.pt(turned))[:, None]
+    return turned
 
 
 @helper

@@ -1,9 +1,10 @@
 import numpy as np
+import pytest
 from scipy.integrate import solve_ivp
 
 from hepsom.config.detector import Detector
 from hepsom.physics import kinematics
-from hepsom.physics.propagation import exit_points
+from hepsom.physics.propagation import exit_points, momentum_at_perigee
 
 
 def integrated_exit(momentum, vertex, charge, detector):
@@ -42,3 +43,11 @@ def test_exit_points_follow_the_lorentz_force():
     np.testing.assert_allclose(
         np.transpose(exit_points(momentum, vertex, charge, Detector())), expected, atol=1e-5
     )
+
+
+@pytest.mark.parametrize("charge", [1, -1])
+def test_a_point_on_a_helix_from_the_origin_leads_back_to_its_first_momentum(charge):
+    first, turn, radius = np.array([[2.0, 0, 1, 3]]), 0.4, 2 / (0.299792458 * 3.8)
+    vertex = np.array([[radius * np.sin(turn), -charge * radius * (1 - np.cos(turn)), 0.3]])
+    later = np.array([[2 * np.cos(turn), -charge * 2 * np.sin(turn), 1, 3]])
+    np.testing.assert_allclose(momentum_at_perigee(later, vertex, np.array([charge]), 3.8), first, atol=1e-12)
