@@ -69,7 +69,7 @@ class Card(Section):
         return self.samples[name]
 
     def filters_jets(self, name: str) -> bool:
-        """Whether a sample is filtered in mid-shower. Only for the built-in processes is that known to pay."""
+        """Whether a sample is filtered in mid-shower. That is known to pay for the built-in processes."""
         return self.generation.filters and self.sample(name).process in ("tw", "ttbar", "dijet")
 
     def lepton_filter(self, name: str, stream: Stream) -> Preselection | None:

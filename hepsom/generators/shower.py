@@ -55,7 +55,7 @@ class Shower:
             self._referee.pythia = None
 
     def tally(self) -> Tally:
-        """Events that Pythia gave up on are left out of the sums of weights, so that they lower no efficiency."""
+        """Events that Pythia gave up on are left out of the sums, so that they lower no efficiency."""
         weights = np.array([attempt.generator_weight for attempt in self._referee.attempts])
         sums = np.full(2, float(self._events)) if self._feed else np.array([weights.sum(), weights @ weights])
         for attempt in self._failed:

@@ -27,7 +27,7 @@ def subjet_flavours(
 ) -> np.ndarray:
     """Give each hadron to its nearest subjet of each jet, if within `radius`. b outranks c.
 
-    `subjets` is (rows, 4), grouped into jets by `subjet_offsets`. `jet_event` indexes the events of `hadrons`.
+    `subjets` is (rows, 4), grouped by `subjet_offsets`. `jet_event` indexes the events of `hadrons`.
     """
     hadron = rows_of_groups(hadrons.offsets, jet_event)
     jet = np.repeat(np.arange(len(jet_event)), np.diff(hadrons.offsets)[jet_event])

@@ -17,7 +17,7 @@ from hepsom.store.folder import Folder
 # Raise this with any change to what the generators, filters, detector or jets give for a seed.
 SIMULATION_VERSION = 1
 
-# Small first parts keep every worker busy on a small sample; large later ones keep a large sample's files few.
+# Small first parts keep all workers busy on a small sample; large later ones keep the files few.
 PARTS_OF_A_SIZE, MOST_DOUBLINGS = 8, 5
 # Where filters drop most events, parts hold more, so that starting Pythia stays a small share of a task.
 JET_FILTER_DILUTION = {"tw": 1, "ttbar": 1, "dijet": 3}
@@ -61,7 +61,7 @@ class Partition:
         )
 
     def seed(self, number: int) -> int:
-        """Consecutive within a stream, so that they still differ when a program takes only the last digits."""
+        """Consecutive within a stream, so that they differ even if a program takes only the last digits."""
         return (int(digest([self.card.seed, self.sample, self.stream]), 16) << 64) + number
 
     def file(self, number: int, events: int) -> str:

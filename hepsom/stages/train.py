@@ -122,7 +122,7 @@ def _map_key(card: Card, manifests: list[Manifest]) -> str:
 def _training_batches(
     folder: Folder, card: Card, manifest: Manifest
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Unscaled features and weights. The map only needs to know where jets lie, so a weight's sign is dropped."""
+    """Unscaled features and weights. The map needs only where jets lie, so a weight's sign is dropped."""
     for jets in iter_jets(folder.root, manifest):
         columns = describe(jets, card, manifest)
         rows = columns["training"] & (columns["rank"] == 0) & (columns["weight"] != 0)

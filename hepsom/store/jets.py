@@ -12,7 +12,7 @@ from hepsom.store.parts import read_part
 
 
 def iter_jets(root: Path, manifest: Manifest, batch_rows: int = 100_000) -> Iterator[Jets]:
-    """Verified batches of whole parts, at least one. Events are numbered across the sample, weights scaled."""
+    """Verified batches of whole parts, at least one. Event numbers and weights are the sample's."""
     first_event = 0
     batch: list[Jets] = []
     rows = 0

@@ -73,7 +73,7 @@ def _seal(body: bytes) -> bytes:
 
 
 def _content_checksum(members: Mapping[str, Buffer]) -> str:
-    """Of the tables alone. The group's attributes hold the CPU time, which differs if a part is made twice."""
+    """Of the tables alone. The attributes hold the CPU time, which differs if a part is made twice."""
     checksum = hashlib.sha256()
     for name in sorted(members.keys() - {"zarr.json"}):
         checksum.update(members[name].to_bytes())

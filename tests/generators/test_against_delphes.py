@@ -1,4 +1,4 @@
-"""The whole simulation, filters on, against jets that MadGraph, Pythia, Delphes and a separate analysis made."""
+"""The whole simulation, filters on, against jets from MadGraph, Pythia, Delphes and a separate analysis."""
 
 from pathlib import Path
 

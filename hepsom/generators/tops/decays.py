@@ -33,7 +33,7 @@ def leptonic_decay(rng: np.random.Generator, process: TopProcess, collisions: Co
 
 
 def tw_spin_share(collisions: Collisions, lepton: np.ndarray) -> np.ndarray:
-    """Share of the rate that has the W polarisation which `lepton` stands for: at most 1, a third on average."""
+    """Share of the rate with the W polarisation that `lepton` stands for: at most 1, on average 1/3."""
     along_beam = np.array([0, 0, 1, 1.0])
     analysers = [boost_from_rest(axis, collisions.top) for axis in (along_beam, along_beam * REFLECT)]
     weight = sum(tw_weight(collisions, analyser, lepton) for analyser in analysers)

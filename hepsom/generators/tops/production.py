@@ -144,6 +144,6 @@ def _triangle(uniform: np.ndarray, half_width: np.ndarray) -> tuple[np.ndarray, 
 
 
 def _even_points(count: int) -> np.ndarray:
-    """(3, count) points that fill the unit cube evenly: multiples of the powers of the root of x^4 = x + 1."""
+    """(3, count) points that fill the unit cube evenly, in steps of powers of the root of x^4 = x + 1."""
     steps = 1.2207440846057596 ** -np.arange(1, 4)
     return (0.5 + steps[:, None] * np.arange(1, count + 1)) % 1
