@@ -3,7 +3,7 @@
 #SBATCH --output=hepsom-%j.log
 #SBATCH --open-mode=append
 #SBATCH --time=24:00:00
-#SBATCH --time-min=1:00:00
+#SBATCH --time-min=0:30:00
 #SBATCH --ntasks=1
 #SBATCH --cpus-per-task=1
 #SBATCH --mem-per-cpu=8192M

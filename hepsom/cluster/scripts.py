@@ -32,7 +32,7 @@ class Command:
 
 def driver_time(site: Site) -> TimeRequest:
     limit = site.slurm.driver_time
-    return TimeRequest(limit or "24:00:00", limit or "1:00:00")
+    return TimeRequest(limit or "24:00:00", limit or "0:30:00")
 
 
 def worker_time(site: Site) -> TimeRequest:

@@ -87,7 +87,15 @@ def follow(job_id: str, folder: Folder, queue_seconds: float, show_log: bool = T
 
 
 def _try_job(role: str, script: str, partition: str | None, request: TimeRequest) -> None:
-    limits = slurm.partition_time_limits(partition)  # first, so that SLURM's absence is not called a refusal
+    # --test-only passes a job that is too long for its partition, which then pends for ever.
+    limits = slurm.partition_time_limits(partition)
+    asks_for_time = f"={request.least}\n" in script  # a site may drop or replace our directive
+    if asks_for_time and limits and all(_exceeds(request.least, limit) for limit in limits.values()):
+        allowed = ", ".join(f"partition {name} allows {limit}" for name, limit in limits.items())
+        raise ClusterError(
+            f"the {role} job needs a time limit of {request.least}, but {allowed}; "
+            f"set a shorter slurm.{role}_time in the site profile"
+        )
     try:
         slurm.call("sbatch", "--test-only", script=script)
     except ClusterError as error:
@@ -95,14 +103,6 @@ def _try_job(role: str, script: str, partition: str | None, request: TimeRequest
             f"SLURM refuses the {role} job: {error}. Check the site's partition, account, qos, "
             "workers_per_job, memory_gb and directives against `sinfo`"
         ) from None
-    # --test-only passes a job that is too long for its partition, which then pends for ever.
-    asks_for_time = f"={request.least}\n" in script
-    if asks_for_time and limits and all(_exceeds(request.least, limit) for limit in limits.values()):
-        allowed = ", ".join(f"partition {name} allows {limit}" for name, limit in limits.items())
-        raise ClusterError(
-            f"the {role} job's time limit is {request.least}, but {allowed}; "
-            f"set a shorter slurm.{role}_time in the site profile"
-        )
 
 
 def _exceeds(request: str, limit: str) -> bool:

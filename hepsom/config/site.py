@@ -60,7 +60,7 @@ class Slurm(Section):
     driver_partition: Word | None = None
     """Another partition for the driver job, such as a shared or long one."""
     driver_time: TimeLimit | None = None
-    """Time limit of the job that `hepsom submit` queues. If unset, 1 to 24 hours, as the partition allows."""
+    """Time limit of the driver job. If unset, 30 minutes to 24 hours, as the partition allows."""
     worker_time: TimeLimit | None = None
     """Time limit of a worker job. If unset, 30 minutes to 4 hours, as the partition allows."""
     workers_per_job: Workers = 4

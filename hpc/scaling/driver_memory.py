@@ -54,7 +54,7 @@ def main(parts: int, through_dask: bool) -> None:
         folder = Folder.at(root)
         plan = PlanWithoutEvents(folder, parts)
         if through_dask:
-            cluster.run([PlanWithoutEvents(folder, 100)])
+            cluster.run([PlanWithoutEvents(folder, 1200)])  # fills dask's logs, which keep 1,000 entries
         before, start = peak_megabytes(), time.process_time()
         if through_dask:
             cluster.run([plan])

@@ -100,7 +100,7 @@ def _projection(scaling: Scaling) -> Iterator[str]:
         )
         yield (
             f"- Training on {timing.size:,} rows: {epoch:.2g} s an epoch, an efficiency of "
-            f"{serial / PROJECTED_WORKERS / epoch:.1%}. An epoch is shortest, at "
+            f"{serial / PROJECTED_WORKERS / epoch * 100:.2g}%. An epoch is shortest, at "
             f"{projected_epoch(serial, cost, best):.2g} s, on about {best} workers."
         )
 

@@ -90,7 +90,8 @@ class _Bench:
         joined = time.perf_counter()
         machines = set(cluster.client.run(_machine).values())
         self.processor = ", ".join(sorted({processor for _, processor in machines}))
-        workloads.warm_up(cluster, card, self._request.sample)
+        if "generation" in self._request.sizes:  # training is warmed up by its empty rounds
+            workloads.warm_up(cluster, card, self._request.sample)
         launch = Launch(
             workers=cluster.workers,
             hosts=len(machines),

@@ -51,7 +51,9 @@ def seed_rows(cluster: Cluster, folder: Folder, card: Card) -> np.ndarray:
     """Features of a few simulated jets of the map's samples, scaled to span 0 to 1."""
     if read := [name for name in card.map.samples if card.sample(name).input]:
         raise ConfigError(f"a scaling study makes its own jets, but sample {read[0]!r} comes from files")
-    card = card.with_overrides(f"samples.{name}.jets={SEED_JETS}" for name in card.map.samples)
+    card = card.with_overrides(
+        ["generation.part_events=500", *(f"samples.{name}.jets={SEED_JETS}" for name in card.map.samples)]
+    )
     cluster.run([GenerationPlan(folder, card, name, "selected") for name in card.map.samples])
     matrices = []
     for name in card.map.samples:
