@@ -34,7 +34,7 @@ def stream_counts(folder: Folder, card: Card, manifest: Manifest) -> dict[str, A
             ("preselected", passes_preselection(jets, card.preselection)),
         ):
             weight, leading = jets.columns["weight"][rows], jets.columns["rank"][rows] == 0
-            sums[stage] += len(weight), weight.sum(), weight @ weight, weight[leading].sum()
+            sums[stage] += np.array([len(weight), weight.sum(), weight @ weight, weight[leading].sum()])
     counts: dict[str, Any] = {"stream": manifest.stream, "generated": manifest.generated}
     for stage, (jets_found, total, squares, events) in sums.items():
         counts[f"{stage}_jets"] = int(jets_found)

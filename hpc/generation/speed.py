@@ -131,9 +131,7 @@ def main(names: list[str]) -> None:
         jets_an_event = counts[f"{stream}_weight"] / counts["sum_weights"]
         chain, ours = 1000 * jets_an_event / sum(steps.values()), counts[f"{stream}_effective_jets"] / seconds
         print(f"{name}: chain, ms an event: " + ", ".join(f"{step} {ms:.1f}" for step, ms in steps.items()))
-        print(
-            f"  hepsom: {counts[f'{stream}_jets']} jets, {counts[f'{stream}_effective_jets']:.0f} effective, in {seconds:.1f} s"
-        )
+        print(f"  hepsom: {counts[f'{stream}_jets']} jets of {counts['generated']} events in {seconds:.1f} s")
         print(
             f"  effective jets a CPU second: chain {chain:.3g}, hepsom {ours:.3g}, ratio {ours / chain:.1f}"
         )

@@ -25,7 +25,7 @@ class PartonTable:
         table = [
             [[pdf.xf(flavour, x, q2) for flavour in flavours] for q2 in scales_squared] for x in fractions
         ]
-        self._tables = dict(zip(flavours, np.maximum(np.moveaxis(table, 2, 0), 0), strict=True))
+        self._tables = dict(zip(flavours, np.maximum(np.moveaxis(np.array(table), 2, 0), 0), strict=True))
         coupling = pythia8mc.AlphaStrong()
         coupling.init(ALPHA_S_AT_Z, 2, 5)
         self._inverse_alpha_s = np.array([1 / coupling.alphaS(q2) for q2 in scales_squared])

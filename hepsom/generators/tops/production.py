@@ -84,11 +84,11 @@ class Production:
         beam = self._energy / 2 * np.array([0, 0, 1, 1.0])
         first, second = x_first[rows, None] * beam, x_second[rows, None] * beam * [1, 1, -1, 1]
         azimuth, side = 2 * np.pi * rng.random(len(rows)), rng.choice([-1.0, 1.0], len(rows))
-        momenta = [first, second, top[rows], recoil[rows]]
-        for p in momenta:
+        top, recoil = top[rows], recoil[rows]
+        for p in (first, second, top, recoil):
             p[:, 0], p[:, 1], p[:, 2] = p[:, 0] * np.cos(azimuth), p[:, 0] * np.sin(azimuth), p[:, 2] * side
         first_id, scale = self._first_ids[channel[rows]], scale[rows]
-        return Collisions(first, second, first_id, *momenta[2:], scale, self._partons.alpha_s(scale))
+        return Collisions(first, second, first_id, top, recoil, scale, self._partons.alpha_s(scale))
 
     def _weigh(self, points: np.ndarray) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
         """Map (3, n) points of the unit cube to momenta, and to weights in fb of shape (channels, n)."""
