@@ -12,7 +12,7 @@ from hepsom.readers.survey import Slice, Survey, blaming, slices_of, stated_fb
 from hepsom.records import DetectedEvents, EventRecords, Particles, rows_of_groups
 
 TREE = "Delphes"
-LEAST_EVENTS, MOST_EVENTS, BATCH_EVENTS = 1000, 20_000, 500
+LEAST_EVENTS, MOST_EVENTS, BATCH_EVENTS = 5000, 20_000, 1000
 ELECTRON, MUON = 11, 13
 SAME_DIRECTION = 1e-5  # in delta R; single precision rounds to 2e-7
 CHARGED_LEAVES = ("PT", "Eta", "Phi", "Mass")
@@ -26,13 +26,14 @@ def survey_delphes(source: str, directory: Any) -> Survey:
     notes = (
         [] if tree.has_truth else ["Delphes files with no Particle branch give jets that cannot be tagged."]
     )
+    stated = tree.cross_section_fb()
     slices = slices_of(tree.entries, LEAST_EVENTS, MOST_EVENTS)
     return Survey(
         source,
         "Delphes",
         root_identity(directory),
         slices,
-        tree.cross_section_fb(),
+        stated,
         taggable=tree.has_truth,
         notes=notes,
     )

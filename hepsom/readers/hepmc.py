@@ -90,16 +90,18 @@ def _particles(event: pyhepmc.GenEvent) -> tuple[float, Columns]:
     particles, vertices, sources, targets = data.particles, data.vertices, data.links1, data.links2
 
     # A link runs from a particle (id > 0) into a vertex (id < 0), or out of a vertex. Vertex 0 is none.
+    # Particles are stored in the order of their ids, but vertices need not be.
+    vertex_number = -event.numpy.vertices.id
     entering = sources > 0
-    first_incoming = np.full(len(vertices) + 1, -1, dtype=np.int32)
+    first_incoming = np.full(vertex_number.max(initial=0) + 1, -1, dtype=np.int32)
     entered, link = np.unique(-targets[entering], return_index=True)
     first_incoming[entered] = sources[entering][link] - 1
     origin = np.zeros(len(particles), dtype=np.int64)
     origin[targets[~entering] - 1] = -sources[~entering]
     mother = first_incoming[origin]
 
-    position = np.zeros((len(vertices) + 1, 3))
-    position[1:] = np.stack([vertices[axis] for axis in "xyz"], axis=1)
+    position = np.zeros((len(first_incoming), 3))
+    position[vertex_number] = np.stack([vertices[axis] for axis in "xyz"], axis=1)
     inherits = ~position[origin].any(axis=1) & (mother >= 0)
     placed = np.where(inherits, mother, np.arange(len(particles)))
     for _ in range(ANCESTRY_DOUBLINGS):

@@ -32,8 +32,11 @@ def combine_files(files: Sequence[FileTotals], combine: Literal["mean", "sum"] |
     stated = [(file.cross_section_fb, file.events) for file in files if file.cross_section_fb]
     if combine == "sum":
         return _summed(files)
-    if not stated or len(files) == 1:
-        return Normalisation(files[0].cross_section_fb, [1.0] * len(files))
+    if not stated:
+        note = "The files state no cross section; yields need `cross_section_fb` (--cross-section-fb)."
+        return Normalisation(None, [1.0] * len(files), [note])
+    if len(files) == 1:
+        return Normalisation(files[0].cross_section_fb, [1.0])
 
     mean = sum(value * events for value, events in stated) / sum(events for _, events in stated)
     scales, notes = [1.0] * len(files), []

@@ -79,8 +79,8 @@ def _find_header(rows: dict[int, list[str]]) -> tuple[int | None, list[int]]:
     with_numbers = [number for number, cells in rows.items() if any(map(_is_number, cells))]
     if not with_numbers:
         return None, []
-    widths = Counter(len(rows[number]) for number in reversed(with_numbers))
-    width = widths.most_common(1)[0][0]
+    widths = Counter(len(rows[number]) for number in with_numbers)
+    width = max(widths, key=lambda width: (widths[width], width))
     data = [number for number in with_numbers if len(rows[number]) == width]
     # A title may hold a number too, so data starts after the last line of names that has data under it.
     named = [number for number, cells in rows.items() if len(cells) == width and number not in with_numbers]
