@@ -58,8 +58,8 @@ def minisom(rows, start, epochs, batch):
 # Each peer, the batch settings worth trying, and the rows that it gets through in a second or two.
 PEERS = {
     "fastersom": (fastersom, [64, 128, 256, 512, 2048, None], 100_000),
-    "XPySom": (xpysom, [16, 64, 256, 1024], 40_000),
-    "torchsom": (torchsom, [16, 64, 256, 1024], 20_000),
+    "XPySom": (xpysom, [16, 64, 256, 1024], 20_000),
+    "torchsom": (torchsom, [16, 64, 256, 1024], 6_000),
     "MiniSom": (minisom, ["online", "offline"], 4_000),
 }
 

@@ -52,7 +52,7 @@ def compare_peers(rows):
     for name, epochs, batch in [
         ("fastersom", EPOCHS, 256),
         ("XPySom", EPOCHS, 64),
-        ("torchsom", EPOCHS, 64),
+        ("torchsom", 10, 64),
         ("MiniSom", 10, "online"),
     ]:
         som.weights_ = PEERS[name][0](rows, start, epochs, batch).reshape(start.shape)
