@@ -2,6 +2,8 @@
 
 import ipaddress
 import os
+import platform
+import re
 import socket
 import tempfile
 from pathlib import Path
@@ -65,3 +67,10 @@ def own_address(interface: str | None) -> str:
         host for host in [*named, *addresses.values()] if not ipaddress.ip_address(host).is_loopback
     )
     return next(candidates, LOOPBACK)
+
+
+def machine() -> tuple[str, str]:
+    """This host's name and its kind of processor."""
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"^model name\s*: (.+)", info.read_text(), re.MULTILINE) if info.exists() else None
+    return socket.gethostname(), model[1] if model else platform.machine()

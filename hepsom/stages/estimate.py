@@ -42,7 +42,7 @@ def estimate(card: Card, cluster: Cluster) -> list[StreamEstimate]:
         if not sample.input
         for stream in requested_streams(card, name)
     ]
-    pilots = cluster.map("pilot", [partial(_pilot, partition) for partition in streams])
+    pilots = cluster.map("pilot", [partial(measure_stream, partition, PILOT_EVENTS) for partition in streams])
     return [extrapolate(partition, pilot) for partition, pilot in zip(streams, pilots, strict=True)]
 
 
@@ -68,7 +68,7 @@ def extrapolate(partition: Partition, pilot: Pilot) -> StreamEstimate:
     )
 
 
-def _pilot(partition: Partition) -> Pilot:
+def measure_stream(partition: Partition, showered_events: int) -> Pilot:
     from hepsom.stages.simulate import simulate
     from hepsom.work import cpu_seconds
 
@@ -77,7 +77,7 @@ def _pilot(partition: Partition) -> Pilot:
         jets, _ = simulate(partition.card, partition.sample, partition.stream, events, partition.seed(0))
         return cpu_seconds() - start, jets
 
-    few, many = 5 * partition.dilution, PILOT_EVENTS * partition.dilution
+    few, many = 5 * partition.dilution, showered_events * partition.dilution
     timed(few)  # loads and compiles what a run loads once a worker
     (short, _), (long, jets) = timed(few), timed(many)
     seconds_an_event = max(long - short, 0) / (many - few)

@@ -1,18 +1,15 @@
 """Running the studies: one cluster for each number of workers, in a scratch folder."""
 
 import logging
-import platform
-import re
-import socket
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import zarr
 
 from hepsom.cluster.launch import wanted_workers
+from hepsom.cluster.node import machine
 from hepsom.cluster.session import Cluster, open_cluster
 from hepsom.config.card import Card
 from hepsom.config.site import Site
@@ -88,7 +85,7 @@ class _Bench:
         card, start = self._request.card, time.perf_counter()
         cluster.await_all_workers()
         joined = time.perf_counter()
-        machines = set(cluster.client.run(_machine).values())
+        machines = set(cluster.client.run(machine).values())
         self.processor = ", ".join(sorted({processor for _, processor in machines}))
         if "generation" in self._request.sizes:  # training is warmed up by its empty rounds
             workloads.warm_up(cluster, card, self._request.sample)
@@ -119,10 +116,3 @@ class _Bench:
         if count not in self._stored:
             self._stored[count] = workloads.write_rows(self._scratch, self._request.card, self._seeds, count)
         return self._stored[count]
-
-
-def _machine() -> tuple[str, str]:
-    """This host's name and its kind of processor."""
-    info = Path("/proc/cpuinfo")
-    model = re.search(r"^model name\s*: (.+)", info.read_text(), re.MULTILINE) if info.exists() else None
-    return socket.gethostname(), model[1] if model else platform.machine()

@@ -13,6 +13,7 @@ from hepsom.cluster.training import fit_on_cluster
 from hepsom.config.card import Card
 from hepsom.errors import ConfigError
 from hepsom.som.estimator import SOM
+from hepsom.stages.estimate import measure_stream
 from hepsom.stages.features import describe, feature_matrix
 from hepsom.stages.generate import GenerationPlan
 from hepsom.stages.partition import Partition
@@ -28,7 +29,9 @@ EMPTY_TASKS, EMPTY_ROUNDS = 200, 30
 
 def warm_up(cluster: Cluster, card: Card, sample: str) -> None:
     """Have every worker load Pythia and the compiled code, which a run pays for once."""
-    cluster.map("warm-up", [partial(_few_events, Partition(card, sample, "selected"))] * cluster.workers)
+    cluster.map(
+        "warm-up", [partial(measure_stream, Partition(card, sample, "selected"), 20)] * cluster.workers
+    )
 
 
 def time_generation(cluster: Cluster, folder: Folder, card: Card, sample: str, events: int) -> Timing:
@@ -110,9 +113,3 @@ def _fit(cluster: Cluster, card: Card, rows: zarr.Array, epochs: int) -> list[tu
         on_epoch=lambda _: ends.append((time.perf_counter(), time.process_time())),
     )
     return ends
-
-
-def _few_events(partition: Partition) -> None:
-    from hepsom.stages.simulate import simulate
-
-    simulate(partition.card, partition.sample, partition.stream, 20, partition.seed(0))
