@@ -170,6 +170,13 @@ class Clusters(Section):
     """So does one with fewer training jets."""
 
 
+class Multiplicity(Section):
+    """The factors of a sample's rate that the paper's convention leaves out."""
+
+    lepton_flavours: Annotated[int, Field(ge=1, le=3)] = 1
+    assignments: Annotated[int, Field(ge=1, le=2)] = 1
+
+
 class Analysis(Section):
     luminosity: Positive = 3000
     """Integrated luminosity in 1/fb."""
@@ -187,6 +194,8 @@ class Analysis(Section):
     """No significance is given for a signal or background that rests on fewer simulated events."""
     may_be_empty: tuple[str, ...] = ("qcd",)
     """Backgrounds that get an upper bound if no event passes. Any other such one stops the significance."""
+    included: dict[str, Multiplicity] = Field(default_factory=dict)
+    """By sample that is not built in: the factors that its cross section or `branching` already holds."""
     clusters: Clusters = Clusters()
 
     @field_validator("regions", mode="before")

@@ -1,7 +1,5 @@
 """The paper's Tables 3 and 5 to 9 in its own convention, with its numbers beside ours where they compare."""
 
-import math
-
 from hepsom.report.numbers import percent, times
 from hepsom.report.search_tables import counted_samples, has_paper_samples
 from hepsom.report.table import Table
@@ -34,12 +32,11 @@ def production(results: Results) -> Table:
         ["Sample", "Generated", "Cross section, fb", "Branching ratios", "Events"],
     )
     for name, sample in results.samples.items():
-        branching = float(math.prod(sample.branching.values()))
         table.add(
             sample.label,
             sample.generated,
             sample.cross_section_fb,
-            branching,
+            sample.paper_branching_ratio,
             sample.produced_paper_convention,
         )
         if results.comparable_with_paper and name in paper.PRODUCTION:

@@ -58,14 +58,16 @@ def _background(results: Results, region: str) -> list[str]:
     held = [
         name
         for name, sample in results.samples.items()
-        if sample.role == "background" and (sample.cut_flow.met.events or not sample.factorised)
+        if sample.role == "background" and (sample.regions[region].expected.value or not sample.factorised)
     ]
     lacking = "; W + jets and ttH are not simulated" if results.comparable_with_paper else ""
     sentences = [f"B holds {', '.join(held)} and nothing else{lacking}."] if held else []
     for name, sample in bounded_samples(results).items():
         ours, passing = sample.regions[region], sample.cut_flow.met.events
         seen = f"{passing or 'none'} of its {sample.cut_flow.jet.events:,} jets passed the preselection"
-        state = f"is {with_error(ours.expected)} of B" if passing else "is not in B"
+        if passing and not ours.share.events:
+            seen += ", and none the region's cuts"
+        state = f"adds {with_error(ours.expected)} events to B" if ours.expected.value else "is not in B"
         allowed = (
             f", which allows up to {plain(limit(ours.bounds.independent_jet))} events (95%)"
             if ours.bounds

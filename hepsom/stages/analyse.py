@@ -117,8 +117,9 @@ def _sample_result(counter: Counter, streams: Streams, yields: Yields) -> Sample
         held_out=1 - training_share(counter.card, manifest),
         cross_section_fb=yields.cross_section_fb,
         branching=sample.branching,
-        lepton_flavours=sample.lepton_flavours,
-        assignments=sample.assignments,
+        lepton_flavours=yields.multiplicity.lepton_flavours,
+        assignments=yields.multiplicity.assignments,
+        paper_branching_ratio=yields.paper_branching_ratio,
         produced=yields.produced(),
         produced_paper_convention=yields.produced(paper_convention=True),
         cut_flow=yields.cut_flow(),
@@ -162,6 +163,10 @@ def _is_paper_search(card: Card, regions: list[str]) -> bool:
     }
     return (
         by_role == {"signal": paper.SIGNALS, "background": paper.BACKGROUNDS}
+        and all(
+            card.sample(name).process in ("tw", "ttbar") or name in card.analysis.included
+            for name in (paper.SIGNALS | paper.BACKGROUNDS) - {"qcd"}
+        )
         and (card.jets, card.preselection) == (usual.jets, usual.preselection)
         and (card.generation.energy, card.analysis.luminosity)
         == (usual.generation.energy, usual.analysis.luminosity)

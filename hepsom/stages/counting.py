@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hepsom.config.analysis import CLUSTER, Comparison
+from hepsom.config.analysis import CLUSTER, Comparison, Multiplicity
 from hepsom.config.card import Card
 from hepsom.physics.selection import passes_lepton_cut, passes_preselection
 from hepsom.records import Columns, Jets
@@ -45,8 +45,10 @@ class Counter:
         too_few = sums.preselected.effective_events < settings.min_effective_events
         if too_few and sample.role == "background" and manifest.sample in settings.may_be_empty:
             sums = self._sums(manifest, regions, factorised=True)
+        built_in = Multiplicity(lepton_flavours=sample.lepton_flavours, assignments=sample.assignments)
         return Yields(
             sample,
+            settings.included.get(manifest.sample, built_in),
             sums,
             generated_weight=manifest.sum_weights * (1 - training_share(self.card, manifest)),
             heaviest_event=max(sums.largest_weight, self._filtered_weight(manifest)),
@@ -149,7 +151,6 @@ class Counter:
         """The weight of an average event that the card's filters all but dropped."""
         generation = self.card.generation
         weight = abs(manifest.sum_weights) / max(manifest.generated, 1)
-        if generation.filters and self.card.sample(manifest.sample).process != "files":
-            weight /= generation.keep_after_shower_veto
-            weight /= generation.keep_after_lepton_veto if manifest.lepton_filter else 1
+        weight /= generation.keep_after_shower_veto if self.card.filters_jets(manifest.sample) else 1
+        weight /= generation.keep_after_lepton_veto if manifest.lepton_filter else 1
         return weight

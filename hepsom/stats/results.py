@@ -93,6 +93,8 @@ class SampleResult(Record):
     branching: dict[str, float]
     lepton_flavours: int
     assignments: int
+    paper_branching_ratio: float
+    """What multiplies the cross section for one lepton flavour and one assignment."""
     produced: Estimate
     """Cross section x all branching ratios x luminosity."""
     produced_paper_convention: Estimate

@@ -41,10 +41,10 @@ class Search:
             return jet if jet.value is None else scaled(as_in_paper(sample), jet.value, jet.error or 0)
 
         def with_one_flavour(sample: Yields) -> Count:
-            return scaled(expected(sample), 1 / sample.sample.lepton_flavours)
+            return scaled(expected(sample), 1 / sample.multiplicity.lepton_flavours)
 
         def with_one_assignment(sample: Yields) -> Count:
-            return scaled(with_one_flavour(sample), 1 / sample.sample.assignments)
+            return scaled(with_one_flavour(sample), 1 / sample.multiplicity.assignments)
 
         steps = []
         if any(sample.sums.regions[region].fitted_tagger for sample in self.samples.values()):
@@ -54,7 +54,7 @@ class Search:
             self._step("Efficiency of the jet cuts", with_jet_cuts),
             self._step("Efficiency of the lepton and MET cuts", with_one_assignment),
         ]
-        counted = [sample.sample for sample in (self._of("signal") | self._of("background")).values()]
+        counted = [sample.multiplicity for sample in (self._of("signal") | self._of("background")).values()]
         if any(sample.assignments > 1 for sample in counted):
             steps.append(self._step("Both assignments of ttbar's hadronic top", with_one_flavour))
         if any(sample.lepton_flavours > 1 for sample in counted):

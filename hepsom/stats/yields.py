@@ -1,8 +1,8 @@
 """One sample's yields: from sums of weights to events."""
 
-import math
 from dataclasses import dataclass, field
 
+from hepsom.config.analysis import Multiplicity
 from hepsom.config.samples import Sample
 from hepsom.stats.counting import Histogram, Sums, as_count, scaled, share, upper_limit
 from hepsom.stats.results import Bounds, Count, CutFlow, Estimate, SampleRegion
@@ -42,16 +42,21 @@ class Yields:
     """A sample's sums with their normalisation."""
 
     sample: Sample
+    multiplicity: Multiplicity
     sums: SampleSums
     generated_weight: float  # of the events that could have been counted
     heaviest_event: float  # the largest weight to allow for an event that was not seen
     luminosity: float
     cross_section_fb: float | None
 
+    @property
+    def paper_branching_ratio(self) -> float:
+        return self.sample.branching_ratio / self.multiplicity.lepton_flavours / self.multiplicity.assignments
+
     def produced(self, *, paper_convention: bool = False) -> Estimate:
         if self.cross_section_fb is None:
             return Estimate(reason=NO_CROSS_SECTION)
-        ratio = math.prod(self.sample.branching.values()) if paper_convention else self.sample.branching_ratio
+        ratio = self.paper_branching_ratio if paper_convention else self.sample.branching_ratio
         return Estimate(value=self.luminosity * self.cross_section_fb * ratio)
 
     def cut_flow(self) -> CutFlow:

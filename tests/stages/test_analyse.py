@@ -74,6 +74,18 @@ def test_a_yield_is_luminosity_times_cross_section_times_branching_times_efficie
     assert [share.value for share in sample.projection.cluster_shares] == pytest.approx(by_cluster)
 
 
+def test_factors_that_a_files_rate_already_holds_leave_the_papers_convention_only(folder, results):
+    ttbar = Sample(
+        process="files", role="background", input={"files": ["tt.root"]}, branching={"all": 4 * 0.11 * 0.68}
+    )
+    card = CARD.with_sample("tt_sm", ttbar).with_overrides(
+        ["analysis.included.tt_sm={lepton_flavours=2, assignments=2}"]
+    )
+    store(folder, card, "tt_sm", real_jets("tw_sm", 4), "preselected", cross_section=8000.0)
+    for ours, built_in in zip(analyse(folder, card).walk, results.walk, strict=True):
+        assert ours.background.value == pytest.approx(built_in.background.value)
+
+
 def test_training_events_never_reach_a_yield_and_the_rest_is_scaled_up(folder):
     folder.manifest_file("tw_sm", "preselected").unlink()
     sample = analyse(folder, CARD).samples["tw_sm"]
@@ -149,8 +161,8 @@ def test_qcd_with_no_preselected_event_is_bounded_and_the_summary_says_so(result
     one_event = 3000 * 4e6 / (0.2 * 10_000)
     assert qcd.factorised
     assert region.expected.value == 0
-    # An event that the shower filter all but dropped would weigh 10.
-    assert region.bounds.unconditional == pytest.approx(2.996 * 10 * one_event, rel=1e-3)
+    heaviest = one_event / CARD.generation.keep_after_shower_veto
+    assert region.bounds.unconditional == pytest.approx(2.996 * heaviest, rel=1e-3)
     assert 1 < region.bounds.independent_jet / (2.996 * one_event * region.share.value) < 1.7
     totals = results.regions["SR-III"].expected
     at_limit = asimov_significance(
