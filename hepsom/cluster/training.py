@@ -1,9 +1,8 @@
 """Trains a map on dask workers. Rows stay on the workers; only nodes and per-node sums travel."""
 
-import socket
 import time
 import uuid
-from collections.abc import Callable, Set
+from collections.abc import Callable, Container, Set
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -12,11 +11,10 @@ from typing import TYPE_CHECKING, Any
 import dask
 import dask.array as da
 import numpy as np
-import zarr
 from distributed import Client, Future, KilledWorker, default_client
-from zarr.storage import LocalStore, MemoryStore
 
-from hepsom.cluster.training_shares import rebalance
+from hepsom.cluster.training_arrays import lazy_rows, portable
+from hepsom.cluster.training_shares import rebalance, useful_workers
 from hepsom.errors import ClusterError
 from hepsom.som.archive import PathLike
 from hepsom.som.data import Chunk, Dataset, Span, check_chunk
@@ -62,32 +60,7 @@ def fit_on_cluster(
     return som.fit_with(make_engine, X, sample_weight, checkpoint, on_epoch)
 
 
-def _portable(array: Any, client: Client) -> Any:
-    """The array as one that workers open for themselves (zarr), or that dask brings to them."""
-    if array is None or isinstance(array, da.Array):
-        return array
-    if isinstance(array, zarr.Array) and not isinstance(array.store, MemoryStore):
-        if isinstance(array.store, LocalStore):  # workers may start in another folder
-            store = LocalStore(array.store.root.resolve(), read_only=True)
-            return zarr.open_array(store, path=array.path, mode="r", zarr_format=array.metadata.zarr_format)
-        return array
-    return client.persist(
-        da.from_array(np.asarray(array), chunks=("32MiB", -1)[: len(array.shape)], name=False)
-    )
-
-
 def _read_and(job: Callable[[Chunk], Result], dataset: Dataset, span: Span) -> Result:
-    for array in (dataset.values, dataset.weights):
-        # Where the folder is not mounted, zarr would find no chunks and return zeros.
-        if (
-            array is not None
-            and isinstance(array.store, LocalStore)
-            and not (array.store.root / array.path).is_dir()
-        ):
-            raise ClusterError(
-                f"A worker on {socket.gethostname()} cannot see {array.store.root / array.path}. "
-                "Keep the array on a file system that all nodes share."
-            )
     return job(dataset.read(span))
 
 
@@ -124,13 +97,13 @@ class ClusterEngine:
     def __init__(self, dataset: Dataset, client: Client, cache_bytes: float, worker_timeout: float) -> None:
         self._client, self._cache_bytes, self._worker_timeout = client, cache_bytes, worker_timeout
         self._dataset = replace(
-            dataset, values=_portable(dataset.values, client), weights=_portable(dataset.weights, client)
+            dataset, values=portable(dataset.values, client), weights=portable(dataset.weights, client)
         )
         arrays = (self._dataset.values, self._dataset.weights)
         self._workers_can_read = not any(isinstance(array, da.Array) for array in arrays)
 
     def total(self, job: Callable[[Chunk], Result], name: str) -> Result:
-        threads = sum(worker["nthreads"] for worker in self._workers().values())
+        threads = sum(worker["nthreads"] for worker in self._crew(()).values())
         return self._add_up(
             self._client.compute([self._task(job, span, name) for span in self._dataset.spans(threads)])
         )
@@ -141,9 +114,13 @@ class ClusterEngine:
 
         def submit_round(job: Callable[[Any], Any]) -> list[Future]:
             nonlocal shares, held
-            workers = self._workers()
+            workers = self._crew(shares)
             shares = self._share_out(shares, workers)
-            wanted = [(name, span) for name in shares for span in self._fitting(shares[name], workers[name])]
+            wanted = [
+                (name, span)
+                for name in shares
+                for span in self._dataset.fitting(shares[name], self._room(workers[name]))
+            ]
             held = {place: held.get(place) or self._load(prepare, *place) for place in wanted}
             # With many workers, they fetch the nodes from each other rather than all from the scheduler.
             sent = self._submit("nodes", _identity, job) if len(shares) > _FAN_IN else job
@@ -169,6 +146,15 @@ class ClusterEngine:
 
         return run_round
 
+    def _crew(self, holders: Container[str]) -> dict[str, Any]:
+        """As many of the workers present as are of use, those that already hold rows first."""
+        workers, dataset = self._workers(), self._dataset
+        room = min(map(self._room, workers.values()))
+        size = useful_workers(
+            dataset.n_rows * dataset.n_features, dataset.kept_bytes((0, dataset.n_rows)), room
+        )
+        return {name: workers[name] for name in sorted(workers, key=lambda name: name not in holders)[:size]}
+
     def _share_out(self, shares: dict[str, list[Span]], workers: dict[str, Any]) -> dict[str, list[Span]]:
         threads = {name: worker["nthreads"] for name, worker in workers.items()}
         balanced = rebalance(shares, threads, self._dataset.n_rows)
@@ -183,21 +169,16 @@ class ClusterEngine:
             for name, spans in balanced.items()
         }
 
-    def _fitting(self, spans: list[Span], worker: dict[str, Any]) -> list[Span]:
-        limit = worker["memory_limit"] or np.inf
-        return self._dataset.fitting(spans, min(self._cache_bytes, _SHARE_OF_MEMORY_LIMIT * limit))
+    def _room(self, worker: dict[str, Any]) -> float:
+        """Bytes in which a worker may keep rows."""
+        return min(self._cache_bytes, _SHARE_OF_MEMORY_LIMIT * (worker["memory_limit"] or np.inf))
 
     def _task(self, job: Callable[[Chunk], Any], span: Span, name: str) -> Any:
         """`job` on one span, as a delayed value."""
         dataset, key = self._dataset, _key(name)
         if self._workers_can_read:
             return dask.delayed(partial(_read_and, job, dataset, span))(dask_key_name=key)
-        values, weights = (
-            None
-            if array is None
-            else (da.from_zarr(array) if isinstance(array, zarr.Array) else array)[slice(*span)]
-            for array in (dataset.values, dataset.weights)
-        )
+        values, weights = lazy_rows(dataset.values, span), lazy_rows(dataset.weights, span)
         return dask.delayed(partial(_check_and, job))(
             values, weights, span[0], dataset.negative_weights, dask_key_name=key
         )

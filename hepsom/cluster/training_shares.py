@@ -1,9 +1,24 @@
 """Which worker holds which rows during a fit."""
 
+import math
+
 from hepsom.som.data import Span
 
 # Moving rows means reading and sorting them again, which a slight imbalance does not repay.
 _TOLERANCE = 1.1
+_FEWEST_WORKERS = 8
+# A task costs the driver about 4 ms, in which a worker gets through at least this many values.
+_VALUES_A_TASK = 130_000
+
+
+def useful_workers(n_values: int, n_bytes: int, room: float) -> int:
+    """How many workers to use at most, if the rows take `n_bytes` and each worker has `room` for them.
+
+    With k workers a round takes work / k + k * overhead, which is least at k = sqrt(work / overhead).
+    Rows that fit no worker's memory cost far more, so there are always enough workers to hold them all.
+    """
+    to_hold_all = math.ceil(1.25 * n_bytes / max(room, 1))  # blocks are kept whole, so leave some slack
+    return max(math.isqrt(n_values // _VALUES_A_TASK), to_hold_all, _FEWEST_WORKERS)
 
 
 def count(spans: list[Span]) -> int:

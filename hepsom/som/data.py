@@ -86,7 +86,11 @@ class Dataset:
         count = threads * -(-n_rows // (most_rows * threads))
         return list(pairwise(start + n_rows * i // count for i in range(count + 1)))
 
+    def kept_bytes(self, span: Span) -> int:
+        """About the memory that a span takes once sorted for searching."""
+        return (span[1] - span[0]) * (6 * self.n_features + 14)
+
     def fitting(self, spans: list[Span], n_bytes: float) -> list[Span]:
-        """The first spans, as many as fit in about `n_bytes` once sorted for searching."""
-        sizes = accumulate((stop - start) * (6 * self.n_features + 14) for start, stop in spans)
+        """The first spans, as many as can be kept in `n_bytes`."""
+        sizes = accumulate(map(self.kept_bytes, spans))
         return [span for span, size in zip(spans, sizes, strict=True) if size <= n_bytes]

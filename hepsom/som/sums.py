@@ -2,7 +2,7 @@
 
 Each term is cut into a coarse and a fine part, both whole multiples of a power of two chosen from a bound
 on the total. Adding such parts in float64 never rounds, so chunks, threads and workers may add them in
-any order. What the cut discards is below 2**-100 * rows² of the largest possible term.
+any order. The cut discards, of each term, less than 2**-100 * rows² of the largest possible term.
 """
 
 from typing import Any

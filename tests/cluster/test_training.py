@@ -11,7 +11,7 @@ import zarr
 from distributed import Client, LocalCluster, SchedulerPlugin
 from distributed.utils import key_split
 
-from hepsom.cluster import training
+from hepsom.cluster import training, training_shares
 from hepsom.cluster.training import fit_on_cluster
 from hepsom.errors import ClusterError
 from hepsom.som import data
@@ -101,6 +101,12 @@ def test_every_method_and_a_tree_of_sums_give_the_same_map(client, stored, metho
     assert_as_in_one_process(fit_on_cluster(make(epochs=2, **method), *stored, client=client))
 
 
+def test_workers_beyond_those_of_use_stay_idle(client, finished, stored, monkeypatch):
+    monkeypatch.setattr(training_shares, "_FEWEST_WORKERS", 2)
+    assert_as_in_one_process(fit_on_cluster(make(), *stored, client=client))
+    assert finished == {"som-survey": 2, "som-load": 2, "som-epoch": 2 * 6}
+
+
 def test_fit_keeps_a_dask_array_on_the_active_clients_workers(client, finished):
     with client.as_current():
         som = make().fit(client.persist(da.from_array(X, chunks=(1700, 4))), sample_weight=WEIGHTS)
@@ -174,12 +180,15 @@ def test_a_bad_row_is_named_from_a_worker(client, stored):
         fit_on_cluster(make(), *stored, client=client)
 
 
-def test_an_array_that_workers_cannot_see_is_not_read_as_zeros(client, stored, tmp_path):
+@pytest.mark.parametrize("in_memory", [False, True])
+def test_an_array_that_workers_cannot_see_is_not_read_as_zeros(client, stored, tmp_path, in_memory):
     def hide(done):
-        (tmp_path / "w").rename(tmp_path / "elsewhere")
+        (tmp_path / "x").rename(tmp_path / "elsewhere")
 
     with pytest.raises(ClusterError, match="cannot see"):
-        fit_on_cluster(make(cache_mb=0), *stored, client=client, on_epoch=hide)
+        fit_on_cluster(
+            make(cache_mb=0), stored[0], WEIGHTS if in_memory else stored[1], client=client, on_epoch=hide
+        )
 
 
 def test_losing_every_worker_stops_the_fit_and_it_resumes_anywhere(client, stored, tmp_path):

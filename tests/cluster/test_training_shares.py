@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hepsom.cluster.training_shares import count, rebalance
+from hepsom.cluster.training_shares import count, rebalance, useful_workers
 
 CREWS = st.dictionaries(st.sampled_from("abcdefg"), st.integers(1, 4), min_size=1)
 
@@ -18,6 +18,12 @@ def test_every_row_has_one_worker_and_none_is_overloaded(n_rows, crews):
         for worker, spans in shares.items():
             assert count(spans) <= 1.1 * (n_rows * threads[worker] / sum(threads.values()) + 1)
         assert rebalance(shares, threads, n_rows) == shares
+
+
+def test_workers_grow_as_the_root_of_the_rows_unless_memory_needs_more():
+    rows = (1000, 500_000, 50_000_000)
+    assert [useful_workers(13 * n, 92 * n, 256e6) for n in rows] == [8, 8, 70]
+    assert useful_workers(13 * rows[-1], 92 * rows[-1], 10e6) * 10e6 > 92 * rows[-1]
 
 
 def test_only_a_lost_workers_rows_move():
