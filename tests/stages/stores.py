@@ -22,7 +22,9 @@ DROPPED = ("tw_wcs", "tw_hww", "tw_hzz", "tt_hbb")
 def small_card(*overrides):
     """tw_sm, qcd, tt_sm and tw_hbb on a small map."""
     dropped = [f"samples.{name}.enabled=false" for name in DROPPED]
-    return load_card("paper", ["map.shape=[14, 16]", "map.epochs=12", *dropped, *overrides])
+    return load_card(
+        "paper", ["map = {shape=[14, 16], epochs=12, training_fraction=0.8}", *dropped, *overrides]
+    )
 
 
 def real_jets(name, copies=1):
