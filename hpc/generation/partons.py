@@ -34,9 +34,9 @@ def observables(pdg_id: np.ndarray, status: np.ndarray, momenta: np.ndarray) -> 
     down = top - bottom - pick(np.isin(ids, (2, 4)))
     found = {
         "top pT": kinematics.pt(top),
-        "top |eta|": abs(kinematics.eta(top)),
+        "top abs(eta)": abs(kinematics.eta(top)),
         "lepton pT": kinematics.pt(lepton),
-        "lepton |eta|": abs(kinematics.eta(lepton)),
+        "lepton abs(eta)": abs(kinematics.eta(lepton)),
         "neutrino pT": kinematics.pt(neutrino),
         "b pT": kinematics.pt(bottom),
         "down-type quark pT": kinematics.pt(down),
