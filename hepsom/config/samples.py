@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from hepsom.config.base import Count, Positive, Section
 from hepsom.config.inputs import FileInput, MadGraphProcess
+from hepsom.config.simulation import PythiaSettings
 
 Process = Literal["tw", "ttbar", "dijet", "pythia", "madgraph", "files"]
 TopDecay = Literal["bqq", "bcs", "cbb", "cWW", "cZZ"]
@@ -31,7 +32,7 @@ class Sample(Section):
     """Decay of the hadronic top: to bW with W -> `qq` or `cs`, or to cH with H -> `bb`, `WW` or `ZZ`."""
     leptons: Annotated[tuple[Literal["e", "mu"], ...], Field(min_length=1)] = ("e", "mu")
     """Flavours into which the other W decays (`tw` and `ttbar`)."""
-    pythia: tuple[str, ...] = ()
+    pythia: PythiaSettings = ()
     """Pythia settings for this sample."""
     madgraph: MadGraphProcess | None = None
     """How MadGraph makes the hard events."""

@@ -1,12 +1,33 @@
 """Card sections that decide which jets are stored."""
 
+import re
 from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from hepsom.config.base import NonNegative, Positive, Section
 
 KeepShare = Annotated[float, Field(ge=0.001, le=1)]
+
+# Pythia settings that would be ignored, or would give every part the same events, with what to use instead.
+RESERVED_SETTINGS = {
+    r"random:": "the card's `seed`",
+    r"beams:ecm": "generation.energy",
+    r"beams:(lhef|frametype\W*[45])": 'a sample with process = "files"',
+    r"main:numberofevents": "the sample's `events`",
+}
+
+
+def _check_pythia_setting(setting: str) -> str:
+    if "\n" in setting.strip():
+        raise ValueError("give each Pythia setting as an item of its own")
+    for pattern, remedy in RESERVED_SETTINGS.items():
+        if re.match(pattern, setting.strip(), re.IGNORECASE):
+            raise ValueError(f"{setting!r} cannot be set here; use {remedy}")
+    return setting
+
+
+PythiaSettings = tuple[Annotated[str, AfterValidator(_check_pythia_setting)], ...]
 
 
 class Generation(Section):
@@ -14,7 +35,7 @@ class Generation(Section):
     """Proton-proton collision energy in GeV."""
     multiparton_interactions: bool = True
     """Turning them off is quicker, lowers jet masses, and is stamped on the results."""
-    pythia: tuple[str, ...] = ()
+    pythia: PythiaSettings = ()
     """Pythia settings for every sample."""
     filters: bool = True
     """Drop most hopeless events early and weight up those that stay."""

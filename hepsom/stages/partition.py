@@ -47,10 +47,13 @@ class Partition:
     @cached_property
     def dilution(self) -> int:
         """Roughly the hard events for each one that is showered."""
-        process = self.card.sample(self.sample).process
-        if self.card.lepton_filter(self.sample, self.stream):
-            return LEPTON_FILTER_DILUTION[process]
-        return JET_FILTER_DILUTION[process] if self.card.filters_jets(self.sample) else 1
+        sample = self.card.sample(self.sample)
+        if cuts := self.card.lepton_filter(self.sample, self.stream):
+            # The factor holds for the paper's cuts. Softer ones, for the top's pT, let more events through.
+            lepton = min(cuts.lepton_pt / sample.min_pt / (250 / 350), 1)
+            met = min(cuts.met / sample.min_pt / (200 / 350), 1)
+            return max(round(LEPTON_FILTER_DILUTION[sample.process] * lepton**2 * met), 1)
+        return JET_FILTER_DILUTION[sample.process] if self.card.filters_jets(self.sample) else 1
 
     def size(self, number: int) -> int:
         """Events in a whole part."""

@@ -54,6 +54,8 @@ def read_part(root: Path, file: str) -> tuple[Jets, PartRecord]:
     with zipfile.ZipFile(io.BytesIO(content)) as zipped:
         members = {name: cpu.Buffer.from_bytes(zipped.read(name)) for name in zipped.namelist()}
     group = zarr.open_group(MemoryStore(members), mode="r", zarr_format=3)  # type: ignore[arg-type]
+    if group.attrs["format"] != PART_FORMAT:
+        raise StoreError(f"the part {path} has format {group.attrs['format']}; upgrade hepsom")
     subjets = _read_table(group, "subjets") if "subjets/zarr.json" in members else {}
     jets = Jets(_read_table(group, "jets"), subjets)
     tally = Tally.model_validate({name: group.attrs[name] for name in Tally.model_fields})

@@ -39,6 +39,8 @@ def test_branching_ratios_are_those_of_table_5_with_both_leptons_and_both_tops()
         ("map.epochs=true", "map: epochs cannot be true"),
         ("jets.min_pt=nan", "jets.min_pt"),
         ("jets.min_mass=250", "min_mass .* must be below max_mass"),
+        ('generation.pythia=["Random:seed = 4"]', "generation.pythia.0: .* use the card's `seed`"),
+        ('samples.qcd.pythia=["beams:LHEF = a.lhe"]', 'process = "files"'),
         ("samples=3", "each sample must be a table"),
         ("jets", "write it as key=value"),
     ],

@@ -88,3 +88,11 @@ def test_no_two_parts_have_one_seed():
     ]
     seeds = [partition.seed(number) for partition in partitions for number in range(200)]
     assert len(set(seeds)) == len(seeds)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "events"),
+    [([], 32_000), (["preselection.lepton_pt=30"], 1000), (["generation.filters=false"], 1000)],
+)
+def test_parts_are_large_only_where_the_filter_drops_most_events(overrides, events):
+    assert Partition(load_card("paper", overrides), "tt_sm", "preselected").size(0) == events
