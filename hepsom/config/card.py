@@ -84,6 +84,11 @@ class Card(Section):
     def to_table(self) -> Table:
         return self.model_dump(mode="json", exclude_none=True)
 
+    def with_sample(self, name: str, sample: Sample) -> "Card":
+        table = self.to_table()
+        table["samples"][name] = sample.model_dump(mode="json", exclude_none=True)
+        return validate(Card, table, "card")
+
     def with_overrides(self, assignments: Iterable[str]) -> "Card":
         """This card after `--set key=value` assignments."""
         return validate(Card, _overlay(self.to_table(), _changes(assignments), "--set"), "--set")
