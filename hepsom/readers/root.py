@@ -11,7 +11,7 @@ import uproot
 from hepsom.errors import ConfigError, InputError
 from hepsom.readers.sources import is_remote
 
-# libdeflate is twice as fast as zlib. The documented switch, uproot.ZLIB.library, misses the reading side.
+# libdeflate is faster than zlib. The documented switch, uproot.ZLIB.library, misses the reading side.
 getattr(uproot.compression, "_DecompressZLIB", uproot.ZLIB).library = "deflate"
 
 
