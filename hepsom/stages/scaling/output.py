@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from hepsom.cluster.training_shares import useful_workers
 from hepsom.stages.scaling.results import PROJECTED_WORKERS, UNITS, Scaling, Stage, Study, projected_epoch
 from hepsom.store.files import write_atomically
 
@@ -93,13 +94,14 @@ def _projection(scaling: Scaling) -> Iterator[str]:
     training = [point.timing for point in scaling.points if point.timing.stage == "training"]
     if training and largest.driver_seconds_a_round:
         timing = max(training, key=lambda timing: (timing.size, -timing.workers))
-        serial, cost = timing.seconds * timing.workers, largest.driver_seconds_a_round / largest.workers
+        in_an_empty_round = min(largest.workers, useful_workers(n_values=0, n_bytes=0, room=1))
+        serial, cost = timing.seconds * timing.workers, largest.driver_seconds_a_round / in_an_empty_round
         epoch, best = (
             projected_epoch(serial, cost, PROJECTED_WORKERS),
             max(round(math.sqrt(serial / cost)), 1),
         )
         yield (
-            f"- Training on {timing.size:,} rows: {epoch:.2g} s an epoch, an efficiency of "
+            f"- Training on {timing.size:,} rows, if all took part: {epoch:.2g} s an epoch, an efficiency of "
             f"{serial / PROJECTED_WORKERS / epoch * 100:.2g}%. An epoch is shortest, at "
             f"{projected_epoch(serial, cost, best):.2g} s, on about {best} workers."
         )

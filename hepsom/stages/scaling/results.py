@@ -39,7 +39,7 @@ class Point(BaseModel):
     study: Study
     timing: Timing
     efficiency: float
-    """Rate a worker, over that of the study's first point (for `size`, its last)."""
+    """Rate a worker, over that of the study's first point (for `size`, its best)."""
 
 
 class Scaling(BaseModel):
@@ -69,7 +69,7 @@ def planned(study: Study, size: int, most: int) -> list[tuple[int, int]]:
 
 def points_of(study: Study, timings: list[Timing]) -> list[Point]:
     rates = [timing.size / timing.seconds / timing.workers for timing in timings]
-    reference = rates[-1] if study == "size" else rates[0]
+    reference = max(rates) if study == "size" else rates[0]
     return [
         Point(study=study, timing=timing, efficiency=rate / reference)
         for timing, rate in zip(timings, rates, strict=True)

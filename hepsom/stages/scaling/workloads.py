@@ -1,5 +1,6 @@
 """The work that is timed: the pipeline's own generation plan and training loop."""
 
+import os
 import shutil
 import time
 from collections.abc import Iterator
@@ -79,7 +80,9 @@ def write_rows(folder: Folder, card: Card, seeds: np.ndarray, rows: int) -> zarr
             batch *= 1 + JITTER * (2 * random.random(batch.shape, dtype=np.float32) - 1)
             yield batch, np.ones(len(batch), np.float32)
 
-    return write_features(folder.root / f"rows-{rows}.zarr", card.features.names, rows, batches())[0]
+    features, _ = write_features(folder.root / f"rows-{rows}.zarr", card.features.names, rows, batches())
+    os.sync()  # or the kernel would still be writing gigabytes out during the first timing
+    return features
 
 
 def time_training(cluster: Cluster, card: Card, rows: zarr.Array, epochs: int) -> Timing:
