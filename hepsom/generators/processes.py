@@ -52,6 +52,8 @@ def shower_process(card: Card, name: str, stream: Stream, events: int, seed: int
 def shower_lhe_file(card: Card, name: str, path: Path, events: int, seed: int) -> Shower:
     """The first `events` events of a plain LHE file."""
     settings = (
+        # Otherwise the decay table in the file's header would silently replace the card's decays.
+        "SLHA:allowUserOverride = on",
         *pythia_settings(card.generation, card.sample(name)),
         "Beams:frameType = 4",
         f"Beams:LHEF = {path}",
@@ -64,6 +66,8 @@ def pythia_settings(generation: Generation, sample: Sample) -> tuple[str, ...]:
     settings = [f"Beams:eCM = {generation.energy}"]
     if not generation.multiparton_interactions:
         settings.append("PartonLevel:MPI = off")
+    if sample.process in ("tw", "ttbar", "dijet") and not (generation.pythia or sample.pythia):
+        settings.append("Check:event = off")  # 4% of the time, spent on finding faults in untried settings
     if sample.process == "dijet":
         settings += ["HardQCD:all = on", f"PhaseSpace:pTHatMin = {sample.min_pt}"]
     # These touch only tops that the hard process leaves undecayed.

@@ -1,10 +1,13 @@
 """Effective jets a CPU second: the whole `hepsom generate` command beside the paper's chain.
 
-python -m hpc.generation.speed [tw_sm qcd tt_sm]        (needs MadGraph and Delphes)
+python -m hpc.generation.speed NEW_DIR [tw_sm qcd tt_sm]        (needs Linux, MadGraph and Delphes)
 """
 
+import contextlib
+import ctypes
 import gzip
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -30,12 +33,13 @@ from hepsom.work import cpu_seconds
 
 CHAIN = load_card(str(Path(__file__).parents[2] / "configs" / "paper_chain.toml"))
 REQUESTS = {
-    "tw_sm": ["--jets", "4000"],
-    "qcd": ["--events", "36000"],
-    "tt_sm": ["--jets", "600", "--preselected"],
+    "tw_sm": ["--events", "88000"],
+    "qcd": ["--events", "168000"],
+    "tt_sm": ["--jets", "1300", "--preselected"],
 }
 # The chain is charged only the difference between two sizes, so that none of its start-up counts.
 CHAIN_EVENTS = (50, 850)
+PR_SET_CHILD_SUBREAPER = 36
 
 
 class Stopwatch:
@@ -87,13 +91,19 @@ def run_chain(name: str, events: int, scratch: Path) -> Counter[str]:
 
 
 def run_hepsom(name: str, out: Path) -> tuple[dict, float]:
+    out.mkdir(parents=True)  # a folder that exists would be resumed
     command = [sys.executable, "-m", "hepsom"]
+    # Adopt the processes that outlive their parents, or their time would go uncounted.
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     start = cpu_seconds()
     subprocess.run(
         [*command, "generate", "paper", "--sample", name, "--out", out, *REQUESTS[name]],
         check=True,
         capture_output=True,
     )
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            os.wait()
     seconds = cpu_seconds() - start
     counts = json.loads(subprocess.check_output([*command, "cutflow", out, "--json"]))[name]
     assert seconds > counts["cpu_seconds"], "the workers' time was not counted"
@@ -116,7 +126,7 @@ def share_after_pythia(name: str, scratch: Path, events: int = 800) -> float:
     return watch.seconds["whole"] / watch.seconds["bare"] - 1
 
 
-def main(names: list[str]) -> None:
+def main(out: Path, names: list[str]) -> None:
     for name in names:
         with tempfile.TemporaryDirectory() as directory:
             scratch = Path(directory)
@@ -124,7 +134,7 @@ def main(names: list[str]) -> None:
                 pass  # builds the gridpack, if this is its first use
             share = share_after_pythia(name, scratch)
             few, many = (run_chain(name, events, scratch) for events in CHAIN_EVENTS)
-            counts, seconds = run_hepsom(name, scratch / "run")
+            counts, seconds = run_hepsom(name, out / name)
         steps = {step: 1000 * (many[step] - few[step]) / (CHAIN_EVENTS[1] - CHAIN_EVENTS[0]) for step in many}
         stream = counts["stream"]
         # The chain's few events would measure its efficiency poorly, and the two detectors agree.
@@ -139,4 +149,4 @@ def main(names: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or list(REQUESTS))
+    main(Path(sys.argv[1]), sys.argv[2:] or list(REQUESTS))
