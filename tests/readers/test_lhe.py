@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 from hepsom.errors import InputError
+from hepsom.generators.processes import shower_lhe_file
 from hepsom.readers import text
 from hepsom.readers.lhe import slice_text, survey_lhe
-from tests.readers.ingesting import DATA, LHE, ingest
+from tests.readers.ingesting import DATA, LHE, card_for, ingest
 
 TEXT = gzip.decompress(LHE.read_bytes()).decode()
 HEADER = TEXT[: TEXT.index("<event>")]
@@ -101,3 +102,14 @@ def test_events_that_pythia_cannot_use_are_blamed_on_the_file(tmp_path):
     path.write_text(lhe(event.replace(" 501", "   0") for event in EVENTS))
     with pytest.raises(InputError, match=r"colourless.lhe, events 0 to 11: Pythia"):
         ingest(tmp_path / "out", path, *LOOSE)
+
+
+def test_a_forced_decay_wins_over_the_decay_table_in_the_file(tmp_path):
+    # MadSpin leaves such a table for t -> bW, even where it decays only one top of a pair.
+    assert re.search(r"DECAY +6 .*\n +1.0+e\+00 +2 +24 +5", HEADER)
+    undecayed = gzip.decompress((DATA / "tw_undecayed.lhe.gz").read_bytes()).decode()
+    path = tmp_path / "events.lhe"
+    path.write_text(HEADER + undecayed[undecayed.index("<event>") :])
+    card = card_for(path, *LOOSE, "samples.mine.top_decay=cbb")
+    (records,) = shower_lhe_file(card, "mine", path, 12, seed=1)
+    assert np.logical_or.reduceat(records.pdg_id == 25, records.offsets[:-1]).all()
