@@ -35,6 +35,7 @@ QUICK_FILES, QUICK_BYTES = 8, 32 * 2**20
 SEQUENTIAL_TASKS = 8
 UNSIMULATED = (".root", ".csv", ".tsv", ".parquet", ".npz")
 FILES_NAMED = 10
+STEPS_LEFT = {"LHE": ["generation", "detector", "jets"], "HepMC": ["detector", "jets"], "table": []}
 
 
 def ingest_plan(folder: Folder, card: Card, name: str) -> Plan:
@@ -165,15 +166,20 @@ class IngestPlan:
         brief = dataclasses.replace(survey, slices=[])
         return ((brief, dict(files[first : first + size])) for first in range(0, len(files), size))
 
+    def _physics(self, survey: Survey) -> dict[str, Any]:
+        """The card's settings for the steps that this kind of file has yet to go through."""
+        physics = physics_settings(self._card, self._name)
+        return {section: physics[section] for section in ("sample", *STEPS_LEFT.get(survey.kind, ["jets"]))}
+
     def _part_files(self, survey: Survey) -> dict[Slice, str]:
         """Named by just what they depend on, so that a change of detector redoes no Delphes file."""
-        physics = physics_settings(self._card, self._name)
+        physics = self._physics(survey)
+        # Which other files are in the sample changes no part, and only an LHE file's decays are ours to do.
         del physics["sample"]["input"]
-        relevant = {"LHE": list(physics), "HepMC": ["detector", "jets"], "table": []}.get(
-            survey.kind, ["jets"]
-        )
+        if survey.kind != "LHE":
+            del physics["sample"]
         seed = self._card.seed if survey.kind in ("LHE", "HepMC") else None
-        key = digest([INGEST_VERSION, SIMULATION_VERSION, seed, [physics[section] for section in relevant]])
+        key = digest([INGEST_VERSION, SIMULATION_VERSION, seed, list(physics.values())])
         file = digest([survey.identity, survey.columns, survey.cross_section_fb])
         return {s: Folder.part_file(self._name, key, f"{file}-{s.start}-{s.stop}") for s in survey.slices}
 
@@ -218,7 +224,7 @@ class IngestPlan:
         return Manifest(
             sample=self._name,
             stream="selected",
-            physics=physics_settings(self._card, self._name),
+            physics=self._physics(surveys[0]),
             cross_section_fb=combined.cross_section_fb,
             parts=[
                 part.model_copy(update={"weight_scale": scale})

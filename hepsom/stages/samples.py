@@ -28,6 +28,7 @@ def why_stale(card: Card, manifest: Manifest) -> str | None:
     changed = [
         f"samples.{manifest.sample}.{key}" if section == "sample" else f"{section}.{key}"
         for section, settings in physics_settings(card, manifest.sample).items()
+        if section in manifest.physics  # an ingested file has been through some steps already
         for key, value in settings.items()
         if manifest.physics[section].get(key) != value
     ]

@@ -11,6 +11,7 @@ from hepsom.readers import delphes
 from hepsom.stages import ingest as ingest_stage
 from hepsom.stages.ingest import ingest_plan
 from hepsom.stages.ingest_weights import FileTotals, combine_files
+from hepsom.stages.samples import why_stale
 from hepsom.store.folder import Folder
 from tests.readers.ingesting import DELPHES, DELPHES_NO_TRUTH, LHE, card_for, contents, ingest, run_plan
 
@@ -165,3 +166,10 @@ def test_files_that_disagree_have_no_cross_section_until_told_how_to_combine():
 def test_negative_weights_that_only_fluctuate_are_left_alone():
     files = [FileTotals("a", 100, 30, 100, 50), FileTotals("b", 100, 50, 100, 50)]
     assert combine_files(files, None).weight_scales == [1, 1]
+
+
+def test_a_delphes_sample_is_stale_only_if_the_jet_settings_change(tmp_path):
+    _, manifest = ingest(tmp_path, DELPHES)
+    unrelated = card_for(DELPHES, "detector.field=2", "generation.multiparton_interactions=false")
+    assert why_stale(unrelated, manifest) is None
+    assert "jets.min_pt" in why_stale(card_for(DELPHES, "jets.min_pt=300"), manifest)
