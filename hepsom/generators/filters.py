@@ -34,13 +34,13 @@ class TurnOn:
 HARD_LEPTON, SHOWERED_LEPTON = TurnOn(1.02, 0.075, 3e-4), TurnOn(0.99, 0.02)
 ISOLATION = TurnOn(1.0, -0.25, 0.01)
 NEUTRINO = TurnOn(1.05, 0.12, 0.01)
-JET_PT, JET_MIN_MASS, JET_MAX_MASS = TurnOn(1.035, 0.042), TurnOn(1.06, 0.065), TurnOn(1.05, -0.055)
+JET_PT, JET_MIN_MASS, JET_MAX_MASS = TurnOn(1.035, 0.042), TurnOn(1.05, 0.06), TurnOn(1.052, -0.052)
 # A jet can land in the mass window from far outside, above all if its top has yet to radiate.
-MASS_TAIL, MASS_TAIL_WITH_DECAYS = 0.002, 0.015
+MASS_TAIL, MASS_TAIL_WITH_DECAYS = 0.001, 0.015
 # Partons near a jet's edge or the trimming threshold can end up on either side, so three variants vote.
 # Rows of (factor on the radius, factor on the threshold, vote).
-JET_VARIANTS = ((0.92, 1.1, 0.22), (1.0, 1.0, 0.48), (1.1, 0.85, 0.25))
-ALWAYS_KEPT = 0.65  # an event that is this likely to give a jet
+JET_VARIANTS = ((0.92, 1.1, 0.24), (1.0, 1.0, 0.48), (1.1, 0.85, 0.21))
+ALWAYS_KEPT = 0.52  # an event that is this likely to give a jet
 HARD_LEPTON_KEPT = 0.25  # lower, since a second look in mid-shower is cheap and settles the matter
 
 
