@@ -1,6 +1,6 @@
 """Time `hepsom analyse`, training included, and `hepsom report` on a store of the paper's size.
 
-    python hpc/reproduction/paper_size.py RUN SCRATCH
+    python -m hpc.reproduction.paper_size RUN SCRATCH
 
 The jets of the finished RUN are repeated until each stream has the size that the `paper` card asks for.
 Each copy gets new tags and slightly different taus. The result is good for timing and for nothing else.

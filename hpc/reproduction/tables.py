@@ -1,14 +1,10 @@
-"""Print the tables of docs/reproduction.md from two analyses of one run of the `paper` card.
+"""The tables of docs/reproduction.md that follow from the results with the stated and the fitted tagger."""
 
-python hpc/reproduction/tables.py STATED/results.json TABLE3/results.json
-"""
-
-import argparse
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
+from hepsom.config.card import load_card
 from hepsom.report.numbers import limit, percent, times
-from hepsom.report.table import Cell, cell_text
+from hepsom.report.table import Cell
 from hepsom.stats import paper
 from hepsom.stats.results import Results
 
@@ -16,19 +12,22 @@ Rows = Iterator[Iterable[Cell]]
 
 
 def sizes(stated: Results, _: Results) -> Rows:
+    full, made = load_card("paper"), stated.provenance["card"]["samples"]
     yield (
         "Sample",
+        "Share of the `paper` card",
         "Training jets",
         "Events for the yields",
         "Preselected jets",
         "Effective",
-        "Jet cuts, %",
-        "All cuts, %",
+        "Passing all cuts, %",
     )
     for name, sample in stated.samples.items():
-        jet, met = sample.cut_flow.jet, sample.cut_flow.met
+        wanted = {key: getattr(full.sample(name), key) for key in ("jets", "preselected_jets")}
+        shares = dict.fromkeys(percent(made[name][key] / size) for key, size in wanted.items() if size)
+        met = sample.cut_flow.met
         counts = round(sample.generated * sample.held_out), met.events, round(met.effective_events)
-        yield f"`{name}`", stated.map.training_jets.get(name), *counts, times(jet, 100), times(met, 100)
+        yield f"`{name}`", ", ".join(shares), stated.map.training_jets.get(name), *counts, times(met, 100)
 
 
 def honest_account(*both: Results) -> Rows:
@@ -130,22 +129,3 @@ def tag_check(*both: Results) -> Rows:
 
 
 TABLES = (sizes, honest_account, walk, tag_check, scores, table3, table5, tables6to8, table9)
-
-
-def markdown(rows: Rows) -> str:
-    head, *body = ([cell_text(cell) for cell in row] for row in rows)
-    return "\n".join(
-        [
-            "| " + " | ".join(head) + " |",
-            "|---" * len(head) + "|",
-            *("| " + " | ".join(row) + " |" for row in body),
-        ]
-    )
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("results", type=Path, nargs=2)
-    analyses = [Results.model_validate_json(path.read_bytes()) for path in parser.parse_args().results]
-    for table in TABLES:
-        print(f"{table.__name__}\n\n{markdown(table(*analyses))}\n")
