@@ -160,10 +160,10 @@ def parse_cut(text: str) -> list[Comparison]:
 class Clusters(Section):
     count: Annotated[int, Field(ge=1, le=100)] | None = None
     """How many clusters to cut the map into. If unset, the settings below decide."""
-    min_ridge: Positive = 0.27
-    """Touching basins of the U-matrix merge if the ridge between them is lower, in scaled features."""
-    min_gap: Positive = 0.21
-    """Any two basins merge if the gap between their jets is narrower, in scaled features."""
+    min_ridge: Positive = 0.3
+    """Touching basins of the U-matrix merge if the ridge between them is lower, in features' ranges."""
+    min_gap: Positive = 0.29
+    """Any two basins merge if the gap between their jets is narrower, in features' ranges."""
     min_share: Probability = 0.0005
     """A cluster with a smaller share of the training jets joins the nearest one."""
     min_jets: Count = 8

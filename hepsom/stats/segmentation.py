@@ -19,6 +19,8 @@ MAX_BASINS = 400
 MAX_AUTOMATIC_CLUSTERS = 20
 # A basin's extent in a feature leaves out this share of its jets at each end.
 TAIL = 0.05
+# So does the range that is each feature's unit. With min-max scaling, one freak jet would shrink every step.
+OUTLIERS = 0.001
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Terrain:
     """The nodes that hold jets. Each stands for the empty nodes nearest to it as well."""
 
     owner: np.ndarray  # (nodes,) index into the arrays below
-    position: np.ndarray  # (filled, features): median of the node's jets
+    position: np.ndarray  # (filled, features): median of the node's jets, in units of the feature's range
     share: np.ndarray  # (filled,) of the jets' weight
     jets: np.ndarray  # (filled,)
     borders: np.ndarray  # (pairs, 2): owners of two neighbouring nodes, where they differ
@@ -49,10 +51,13 @@ def survey_terrain(
     owner = np.searchsorted(
         filled, dijkstra(graph, indices=filled, min_only=True, return_predecessors=True)[2]
     )
+    medians = np.stack([_medians(values, weight, index) for values in rows.T], axis=1)
+    share = np.bincount(index, weight) / weight.sum()
+    usual, whole = np.ptp(_box(medians, share, OUTLIERS), axis=0), np.ptp(medians, axis=0)
     return Terrain(
         owner=owner,
-        position=np.stack([_medians(values, weight, index) for values in rows.T], axis=1),
-        share=np.bincount(index, weight) / weight.sum(),
+        position=medians / np.select([usual > 0, whole > 0], [usual, whole], 1),
+        share=share,
         jets=jets,
         borders=np.stack([owner[here], owner[there]], axis=1)[owner[here] < owner[there]],
     )
@@ -139,9 +144,12 @@ def _join(terrain: Terrain, basins: list[list[int]], min_gap: float, settings: C
 
 
 def _extent(terrain: Terrain, basin: list[int]) -> np.ndarray:
-    """(2, features): the low and high corners of the box that holds most of a basin."""
-    position, share = terrain.position[basin], terrain.share[basin]
-    return np.quantile(position, [TAIL, 1 - TAIL], axis=0, weights=share, method="inverted_cdf")
+    return _box(terrain.position[basin], terrain.share[basin], TAIL)
+
+
+def _box(position: np.ndarray, share: np.ndarray, tail: float) -> np.ndarray:
+    """(2, features): the low and high corners of the box that leaves out `tail` of the jets at each face."""
+    return np.quantile(position, [tail, 1 - tail], axis=0, weights=share, method="inverted_cdf")
 
 
 def _gaps(extents: np.ndarray, index: int) -> np.ndarray:

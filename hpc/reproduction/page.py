@@ -14,6 +14,7 @@ from pathlib import Path
 from PIL import Image
 
 from hepsom.cluster.session import open_cluster
+from hepsom.config.card import load_card
 from hepsom.config.site import load_site
 from hepsom.report.summary import summarise
 from hepsom.report.table import cell_text
@@ -34,10 +35,9 @@ def markdown(rows: Rows) -> str:
 
 
 def measure(folder: Folder) -> dict[str, str]:
-    """Each table's text, by its name."""
-    stated, fitted = (
-        folder.read_card().with_overrides([f"tagging.tagger={name}"]) for name in ("stated", "table3")
-    )
+    """Each table's text, by its name. The analysis is the `paper` card's, whatever was last tried here."""
+    card = folder.read_card().model_copy(update={"analysis": load_card("paper").analysis})
+    stated, fitted = (card.with_overrides([f"tagging.tagger={name}"]) for name in ("stated", "table3"))
     analyses = []
     with open_cluster(load_site("local"), folder) as cluster:
         tables = {"stability": markdown(stability(folder, [stated, fitted], cluster))}

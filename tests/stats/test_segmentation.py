@@ -30,6 +30,12 @@ def test_separate_groups_are_found_however_small(options):
     assert adjusted_rand_score(kind, labels[node]) == 1
 
 
+def test_one_freak_jet_that_squeezes_the_scale_hides_no_step():
+    rows, kind = blobs([(0, 0, 0), (0.1, 0, 0), (1, 0, 0)], [2500, 2500, 1], width=0.003)
+    terrain, node = terrain_of(rows)
+    assert adjusted_rand_score(kind[:-1], segment(terrain, Clusters())[node[:-1]]) == 1
+
+
 def test_a_smooth_cloud_is_one_cluster():
     terrain, _ = terrain_of(np.random.default_rng(0).uniform(size=(5000, 3)))
     assert set(segment(terrain, Clusters())) == {0}
@@ -58,7 +64,7 @@ def test_nodes_stand_at_weighted_medians_and_empty_ones_join_the_likest():
     chain = [np.array(near) for near in ([1], [0, 2], [1, 3], [2])]
     rows, weight = np.array([[0.3], [0.1], [0.2], [0.9]]), np.array([5.0, 1, 1, 1])
     terrain = survey_terrain(np.array([[0], [0.8], [0.8], [1]]), chain, rows, weight, np.array([0, 0, 0, 3]))
-    assert terrain.position.tolist() == [[0.3], [0.9]]
+    assert terrain.position.ravel() == pytest.approx(np.array([0.3, 0.9]) / 0.6)
     assert terrain.owner.tolist() == [0, 1, 1, 1]
     assert terrain.share.tolist() == [7 / 8, 1 / 8]
 
