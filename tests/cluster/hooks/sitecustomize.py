@@ -22,7 +22,11 @@ def is_due(fault: str, target: object) -> bool:
 
 
 def hook(event: str, arguments: tuple) -> None:
-    if event == "socket.connect" and isinstance(arguments[1], tuple) and not arguments[1][0].startswith("127."):
+    if (
+        event == "socket.connect"
+        and isinstance(arguments[1], tuple)
+        and not arguments[1][0].startswith("127.")
+    ):
         (FAULTS / "outside").write_text(str(arguments[1]))
         raise RuntimeError("a test may reach loopback only")
     if event != "os.rename":
