@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -40,7 +41,14 @@ class Runs:
         command = [*self._prefix, *program, *map(str, arguments)]
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         process = subprocess.Popen(
-            command, env=self.environment, cwd=self.home, text=True, start_new_session=True, **pipes
+            command,
+            env=self.environment,
+            cwd=self.home,
+            text=True,
+            start_new_session=True,
+            # A test run started in a shell's background ignores Ctrl-C, and its children would inherit that.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            **pipes,
         )
         self._started.append(process)
         return process
