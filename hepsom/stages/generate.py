@@ -1,6 +1,7 @@
 """Which parts of a generated sample to make, and when it is complete."""
 
 import functools
+import logging
 import math
 from importlib.metadata import version
 from pathlib import Path
@@ -18,6 +19,8 @@ from hepsom.store.folder import Folder
 from hepsom.store.manifest import Manifest, PartRecord
 from hepsom.store.parts import find_part, read_part, write_part
 from hepsom.work import Progress, Task, cpu_seconds
+
+log = logging.getLogger(__name__)
 
 # A request for jets is given up if this many showered events yield none.
 BARREN_EVENTS = 20_000
@@ -49,6 +52,8 @@ class GenerationPlan:
                 call = functools.partial(_make_part, self._folder.root, self._partition, number, events)
                 return Task(f"generate-{self._label}", number, call)
             self._note(number, found[1], len(_counted_rows(found[0], self._partition)))
+            if self._started_parts % 2000 == 0:  # verifying that many takes some seconds
+                log.info("%s: checking stored parts, %d so far", self._label, self._started_parts)
         return None
 
     def record(self, task: Task, result: tuple[PartRecord, int]) -> None:
