@@ -62,7 +62,7 @@ def cut_flow(results: Results) -> Table:
         "Per cent of generated events that pass each cut and those before it, from the events held out of "
         "the map's training. Produced is cross section x branching ratios x luminosity, with every "
         "simulated lepton flavour and both assignments of ttbar's hadronic top; a signal's is for BR = "
-        "100%.",
+        "100%. The jet cuts' figure is from a sample's selected stream if the other was filtered.",
         ["Sample", "Produced", "Generated", "Held out", "Jet cuts, %", "Lepton cut, %", "MET cut, %"],
     )
     for sample in results.samples.values():

@@ -54,7 +54,10 @@ def analyse(folder: Folder, card: Card) -> Results:
     regions = [region for region in card.analysis.regions if region not in left_out]
 
     counter = Counter(folder, card, trained, find_clusters(folder, card, trained))
-    yields = {name: counter.yields(_for_yields(streams), regions) for name, streams in stored.items()}
+    yields = {
+        name: counter.yields(_for_yields(streams), streams.get("selected"), regions)
+        for name, streams in stored.items()
+    }
     missing = [name for name in card.samples if name not in stored]
     search = Search(yields, {name: card.sample(name).role for name in missing}, card.analysis)
     headline = _headline_region(card.analysis, regions)

@@ -21,8 +21,8 @@ from hepsom.stages.features import (
 from hepsom.stages.samples import cross_section_fb
 from hepsom.stages.train import TrainedMap
 from hepsom.stats.counting import Events, Histogram, Sums, passes_cuts, share
-from hepsom.stats.results import Projection, rounded
-from hepsom.stats.yields import RegionSums, SampleSums, Yields
+from hepsom.stats.results import Count, Projection, rounded
+from hepsom.stats.yields import RegionSums, SampleSums, Yields, efficiency
 from hepsom.store.folder import Folder
 from hepsom.store.jets import iter_jets
 from hepsom.store.manifest import Manifest
@@ -39,7 +39,8 @@ class Counter:
     trained: TrainedMap
     clustering: Clustering
 
-    def yields(self, manifest: Manifest, regions: list[str]) -> Yields:
+    def yields(self, manifest: Manifest, selected: Manifest | None, regions: list[str]) -> Yields:
+        """From `manifest`. `selected` is the sample's stream of that name, if it has one."""
         settings, sample = self.card.analysis, self.card.sample(manifest.sample)
         sums = self._sums(manifest, regions, factorised=False)
         too_few = sums.preselected.effective_events < settings.min_effective_events
@@ -50,7 +51,8 @@ class Counter:
             sample,
             settings.included.get(manifest.sample, built_in),
             sums,
-            generated_weight=manifest.sum_weights * (1 - training_share(self.card, manifest)),
+            jet_efficiency=self._jet_efficiency(manifest, sums, selected),
+            generated_weight=self._held_out_weight(manifest),
             heaviest_event=max(sums.largest_weight, self._filtered_weight(manifest)),
             luminosity=settings.luminosity,
             cross_section_fb=cross_section_fb(self.card, manifest),
@@ -80,6 +82,18 @@ class Counter:
             },
             node_shares=rounded(nodes / whole.weight if whole.weight > 0 else nodes * 0),
         )
+
+    def _jet_efficiency(self, manifest: Manifest, sums: SampleSums, selected: Manifest | None) -> Count:
+        if not manifest.lepton_filter:
+            return efficiency(sums.jet, self._held_out_weight(manifest))
+        # Most jets fail the lepton cut. The filter keeps so few of those, at such weights, that both their
+        # sum and its error usually come out too low.
+        if selected is None:
+            return Count(reason="its jet efficiency needs a `selected` stream; set its `events`")
+        return efficiency(self._sums(selected, [], factorised=False).jet, self._held_out_weight(selected))
+
+    def _held_out_weight(self, manifest: Manifest) -> float:
+        return manifest.sum_weights * (1 - training_share(self.card, manifest))
 
     def _held_out(self, manifest: Manifest) -> Iterator[Jets]:
         for jets in iter_jets(self.folder.root, manifest, BATCH_JETS):

@@ -41,6 +41,8 @@ def stream_counts(folder: Folder, card: Card, manifest: Manifest) -> dict[str, A
         counts[f"{stage}_weight"] = total
         counts[f"{stage}_effective_jets"] = total**2 / squares if squares else 0.0
         counts[f"{stage}_efficiency"] = events / manifest.sum_weights if manifest.sum_weights else None
+    if manifest.lepton_filter:  # it keeps too few of the jets that fail the lepton cut to tell
+        counts["selected_efficiency"] = None
     return counts | {
         "sum_weights": manifest.sum_weights,
         "cross_section_fb": cross_section_fb(card, manifest),

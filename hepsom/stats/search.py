@@ -37,7 +37,7 @@ class Search:
             return sample.paper_convention(sample.never_certain(sums.fitted_tagger or sums.total))
 
         def with_jet_cuts(sample: Yields) -> Count:
-            jet = sample.efficiency(sample.sums.jet)
+            jet = sample.jet_efficiency
             return jet if jet.value is None else scaled(as_in_paper(sample), jet.value, jet.error or 0)
 
         def with_one_flavour(sample: Yields) -> Count:

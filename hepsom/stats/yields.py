@@ -44,6 +44,7 @@ class Yields:
     sample: Sample
     multiplicity: Multiplicity
     sums: SampleSums
+    jet_efficiency: Count  # of the jet cuts alone, which a stream filtered for leptons cannot tell
     generated_weight: float  # of the events that could have been counted
     heaviest_event: float  # the largest weight to allow for an event that was not seen
     luminosity: float
@@ -60,13 +61,11 @@ class Yields:
         return Estimate(value=self.luminosity * self.cross_section_fb * ratio)
 
     def cut_flow(self) -> CutFlow:
-        jet, lepton, met = map(self.efficiency, (self.sums.jet, self.sums.lepton, self.sums.preselected))
-        return CutFlow(jet=jet, lepton=lepton, met=met)
+        lepton, met = map(self.efficiency, (self.sums.lepton, self.sums.preselected))
+        return CutFlow(jet=self.jet_efficiency, lepton=lepton, met=met)
 
     def efficiency(self, sums: Sums) -> Count:
-        if self.generated_weight <= 0:
-            return Count(reason="its generated weights add up to 0 or less")
-        return as_count(sums, 1 / self.generated_weight)
+        return efficiency(sums, self.generated_weight)
 
     def expected(self, sums: Sums) -> Count:
         """The events produced x sum of passing weights / sum of generated weights."""
@@ -132,6 +131,12 @@ class Yields:
 
     def _typical_weight(self, sums: Sums) -> float:
         return sums.square / sums.weight if sums.weight > 0 else self.heaviest_event
+
+
+def efficiency(sums: Sums, generated_weight: float) -> Count:
+    if generated_weight <= 0:
+        return Count(reason="its generated weights add up to 0 or less")
+    return as_count(sums, 1 / generated_weight)
 
 
 def _times(count: Count, factor: Estimate) -> Count:

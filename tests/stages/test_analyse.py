@@ -12,6 +12,7 @@ from hepsom.records import Jets
 from hepsom.report.summary import summarise
 from hepsom.stages.analyse import analyse
 from hepsom.stages.clusters import best_nodes, find_clusters, node_clusters
+from hepsom.stages.cutflow import cutflow
 from hepsom.stages.features import describe, feature_matrix
 from hepsom.stages.results import read_results
 from hepsom.stages.train import load_map
@@ -365,3 +366,18 @@ def test_data_with_scores_is_projected_and_enters_no_total(folder, results):
     assert found.samples["data"].regions["SR-I"].expected.reason == "it has no cross section"
     assert found.regions == results.regions
     assert "data: tags are cuts on its own scores (b >= 0.5), not the stated tagger." in found.notes
+
+
+def test_a_stream_filtered_for_leptons_never_gives_the_jet_cuts_efficiency(folder):
+    for name in ("tw_sm", "tt_sm"):
+        store(folder, CARD, name, real_jets("tw_sm"), "preselected", generated=40_000)
+        manifest = folder.read_manifest(name, "preselected")
+        folder.write_manifest(manifest.model_copy(update={"lepton_filter": CARD.preselection}))
+    folder.manifest_file("tt_sm", "selected").unlink(missing_ok=True)
+    samples = analyse(folder, CARD).samples
+
+    jet, selected = samples["tw_sm"].cut_flow.jet, folder.read_manifest("tw_sm", "selected")
+    assert jet.value == pytest.approx(selected.rows / selected.generated, abs=3 * jet.error)
+    assert samples["tt_sm"].cut_flow.jet.value is None
+    assert "needs a `selected` stream" in samples["tt_sm"].cut_flow.jet.reason
+    assert cutflow(folder)["tt_sm"]["selected_efficiency"] is None
