@@ -32,6 +32,8 @@ def load(path: Path, preselected: bool) -> dict[str, tuple[dict, dict]]:
         for key, flavour in (("true b subjets", BOTTOM), ("true c subjets", CHARM)):
             columns[key] = np.bincount(jet_of_subjet, jets.subjets["flavour"] == flavour, len(jets))
         rows = columns["preselected"] if preselected else np.ones(len(jets), bool)
+        if not rows.any():
+            continue
         weight = columns["weight"] * rows
         # An event counts once, however many jets it has. Its weight has mean p and variance <w^2> - p^2.
         leading, total = weight[columns["rank"] == 0], manifest.sum_weights
