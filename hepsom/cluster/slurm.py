@@ -11,9 +11,10 @@ from hepsom.store.files import digest
 from hepsom.store.folder import Folder
 
 ANSWER_SECONDS = 120
+TOO_LONG = r"PartitionTimeLimit|\w+MaxWallDurationPerJob\w*"
 # Reasons for pending that no amount of waiting cures, and the settings behind them.
 HOPELESS = {
-    r"PartitionTimeLimit|\w+MaxWallDurationPerJob\w*": "lower slurm.driver_time or slurm.worker_time",
+    TOO_LONG: "lower slurm.driver_time or slurm.worker_time",
     r"\w+PerJob\w*|MaxMemPerLimit|QOSMin\w+": "change workers, slurm.workers_per_job or memory_gb",
     r"InvalidAccount|AccountNotAllowed": "change slurm.account or slurm.partition",
     r"InvalidQOS|QOSNotAllowed": "change slurm.qos or slurm.partition",
@@ -41,6 +42,9 @@ class Job:
     def why_hopeless(self) -> str | None:
         for pattern, remedy in HOPELESS.items():
             if self.state == "PENDING" and re.fullmatch(pattern, self.reason):
+                # With --time-min this reason comes and goes, until the backfill scheduler shortens the job.
+                if pattern == TOO_LONG and "TimeMin=N/A" not in call("scontrol", "show", "job", self.id):
+                    return None
                 return f"SLURM will never start job {self.id} ({self.reason}); {remedy} in the site profile"
         return None
 

@@ -1,6 +1,7 @@
 """`hepsom check` against a real SLURM."""
 
 import re
+import sys
 
 import pytest
 
@@ -48,3 +49,14 @@ def test_submit_refuses_what_would_pend_for_ever(slurm, runs):
     site = runs.site(JOBS + 'driver_time = "3:00:00"')
     assert "allows 2:00:00" in runs.call("submit", CARD, *site, "--out", runs.out, status=1)
     assert not slurm.call("squeue", "--noheader")
+
+
+@pytest.mark.parametrize(("options", "hopeless"), [([], True), (["--time-min=30"], False)])
+def test_a_job_over_the_time_limit_is_given_up_only_if_slurm_may_not_shorten_it(
+    slurm, runs, options, hopeless
+):
+    held = ("--parsable", "--hold", "--time=24:00:00", "--output=/dev/null", "--wrap=true")
+    job_id = slurm.call("sbatch", *held, *options).strip()
+    job = f"Job({job_id!r}, 'name', 'PENDING', 'PartitionTimeLimit', '', '')"
+    script = f"from hepsom.cluster.slurm import Job; print({job}.why_hopeless())"
+    assert ("never start" in runs.call("-c", script, program=[sys.executable])) == hopeless
