@@ -18,6 +18,11 @@ def offsets_of(counts: np.ndarray) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
 
 
+def owners(offsets: np.ndarray) -> np.ndarray:
+    """The group to which each row belongs."""
+    return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+
+
 def rows_of_groups(offsets: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """The rows of the chosen groups, group after group."""
     counts = np.diff(offsets)[groups]

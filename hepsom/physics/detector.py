@@ -10,7 +10,7 @@ from hepsom.physics import kinematics
 from hepsom.physics.calorimeter import Impacts, energy_flow, log_normal
 from hepsom.physics.propagation import exit_points, momentum_at_perigee
 from hepsom.physics.truth import heavy_hadrons
-from hepsom.records import DetectedEvents, EventRecords, Particles
+from hepsom.records import DetectedEvents, EventRecords, Particles, owners
 from hepsom.seeds import random_stream
 from hepsom.som.compiling import helper, kernel, reads, writes
 
@@ -78,7 +78,7 @@ def detect(records: EventRecords, detector: Detector, hadron_min_pt: float, seed
     )
     code = np.zeros(len(objects), dtype=np.int32)
     code[isolated] = pdg_id[source[isolated]]
-    event_of_object = np.repeat(np.arange(len(offsets) - 1), np.diff(object_offsets))
+    event_of_object = owners(object_offsets)
     met = [-np.bincount(event_of_object, objects[:, axis], len(offsets) - 1) for axis in (0, 1)]
     return DetectedEvents(
         event=records.event,

@@ -17,6 +17,7 @@ from hepsom.records import (
     Jets,
     Particles,
     offsets_of,
+    owners,
     rows_of_groups,
 )
 
@@ -91,7 +92,7 @@ def reconstruct(events: DetectedEvents, selection: JetSelection) -> Jets:
 def lepton_columns(leptons: Particles) -> Columns:
     """For each event, the number of leptons and the leading one."""
     counts = np.diff(leptons.offsets)
-    by_pt = np.lexsort((-kinematics.pt(leptons.momentum), np.repeat(np.arange(len(counts)), counts)))
+    by_pt = np.lexsort((-kinematics.pt(leptons.momentum), owners(leptons.offsets)))
     leading = by_pt[leptons.offsets[:-1][counts > 0]]
     momentum, pdg_id = np.zeros((len(counts), 4)), np.zeros(len(counts), dtype=np.int64)
     momentum[counts > 0], pdg_id[counts > 0] = leptons.momentum[leading], leptons.code[leading]
@@ -120,7 +121,7 @@ def _cluster(
     if len(objects) == 0:
         return _Clusters(np.zeros(0, np.int64), np.zeros((0, 4)), np.zeros(1, np.int64), objects)
     members = _sequence(objects, offsets, algorithm, radius).constituent_index(min_pt).layout
-    group = np.repeat(np.arange(len(offsets) - 1), np.diff(members.offsets.data))
+    group = owners(members.offsets.data)
     member_offsets = members.content.offsets.data[: len(group) + 1].astype(np.int64)
     rows = members.content.content.data[: member_offsets[-1]] + np.repeat(
         offsets[group], np.diff(member_offsets)

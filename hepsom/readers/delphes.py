@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from hepsom.physics import kinematics
-from hepsom.readers.particles import four_momenta, merge_collections, owners
+from hepsom.readers.particles import four_momenta, merge_collections
 from hepsom.readers.root import open_root, read_jagged, require_branches, root_identity
 from hepsom.readers.survey import Slice, Survey, blaming, slices_of, stated_fb
-from hepsom.records import DetectedEvents, EventRecords, Particles, rows_of_groups
+from hepsom.records import DetectedEvents, EventRecords, Particles, owners, rows_of_groups
 
 TREE = "Delphes"
 LEAST_EVENTS, MOST_EVENTS, BATCH_EVENTS = 5000, 20_000, 1000

@@ -8,10 +8,10 @@ from hepsom.config.inputs import FileInput
 from hepsom.config.simulation import JetSelection
 from hepsom.errors import InputError
 from hepsom.physics.selection import passes_jet_cuts
-from hepsom.readers.particles import four_momenta, merge_collections, owners
+from hepsom.readers.particles import four_momenta, merge_collections
 from hepsom.readers.root import read_jagged, require_branches, root_identity
 from hepsom.readers.survey import Slice, Survey, slices_of
-from hepsom.records import UNKNOWN_FLAVOUR, Columns, Jets, Particles
+from hepsom.records import UNKNOWN_FLAVOUR, Columns, Jets, Particles, owners
 
 TREE = "Events"
 LEAST_EVENTS, MOST_EVENTS = 50_000, 200_000

@@ -4,19 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hepsom.records import Particles, offsets_of
+from hepsom.physics import kinematics
+from hepsom.records import Particles, offsets_of, owners
 
 
 def four_momenta(pt: np.ndarray, eta: np.ndarray, phi: np.ndarray, mass: np.ndarray | float) -> np.ndarray:
     """Rows of (px, py, pz, E), in double precision whatever the file's was."""
     pt, eta, phi, mass = (np.asarray(values, dtype=np.float64) for values in (pt, eta, phi, mass))
-    pz = pt * np.sinh(eta)
-    return np.stack([pt * np.cos(phi), pt * np.sin(phi), pz, np.sqrt(pt**2 + pz**2 + mass**2)], axis=1)
-
-
-def owners(offsets: np.ndarray) -> np.ndarray:
-    """The event of each row."""
-    return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+    return kinematics.from_pt_eta_phi_mass(pt, eta, phi, mass)
 
 
 def merge_collections(collections: Sequence[Particles]) -> Particles:

@@ -15,13 +15,14 @@ from hepsom.store.manifest import Manifest
 def cutflow(folder: Folder) -> dict[str, dict[str, Any]]:
     """By sample. Where a sample has both streams, the second is under "preselected_stream"."""
     card = folder.read_card()
-    table = {}
+    table: dict[str, dict[str, Any]] = {}
     for name in card.samples:
-        first, *second = [
-            stream_counts(folder, card, m) for m in stored_streams(folder, card, name).values()
-        ] or [{}]
-        if first:
-            table[name] = first | ({"preselected_stream": second[0]} if second else {})
+        for manifest in stored_streams(folder, card, name).values():
+            counts = stream_counts(folder, card, manifest)
+            if name in table:
+                table[name]["preselected_stream"] = counts
+            else:
+                table[name] = counts
     return table
 
 

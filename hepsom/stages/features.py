@@ -11,7 +11,7 @@ from hepsom.errors import ConfigError, InputError
 from hepsom.physics.features import tag_features
 from hepsom.physics.selection import passes_preselection
 from hepsom.physics.tagging import draw_tags, list_tags, tag_chances, tags_from_scores
-from hepsom.records import UNKNOWN_FLAVOUR, Columns, Jets
+from hepsom.records import UNKNOWN_FLAVOUR, Columns, Jets, owners
 from hepsom.stats.draws import keyed_uniform
 from hepsom.store.manifest import Manifest
 
@@ -85,7 +85,7 @@ def feature_matrix(columns: Columns, card: Card) -> np.ndarray:
 def _drawn_tags(jets: Jets, card: Card, manifest: Manifest, tagging: Tagging) -> np.ndarray:
     if not uses_tagger(jets):
         return tags_from_scores(jets.subjets, tagging)
-    jet = np.repeat(np.arange(len(jets)), jets.columns["n_subjets"])
+    jet = owners(jets.subjet_offsets)
     subjet = np.arange(len(jet)) - jets.subjet_offsets[jet]
     uniform = _uniform(card, manifest, "tags", jets.columns["event"][jet], jets.columns["rank"][jet], subjet)
     return draw_tags(*_chances(jets, manifest, tagging), uniform)
