@@ -122,7 +122,7 @@ class JobPool:
     def _follow(self, job_id: str, job: slurm.Job | None) -> None:
         tracked = self._jobs[job_id]
         if job is not None:
-            if hopeless := job.why_hopeless():
+            if hopeless := slurm.reason_to_give_up(job):
                 raise ClusterError(hopeless)
             if job.state == "RUNNING" and not tracked.has_worked:
                 tracked.running_since = tracked.running_since or time.monotonic()

@@ -42,11 +42,15 @@ class Job:
     def why_hopeless(self) -> str | None:
         for pattern, remedy in HOPELESS.items():
             if self.state == "PENDING" and re.fullmatch(pattern, self.reason):
-                # With --time-min this reason comes and goes, until the backfill scheduler shortens the job.
-                if pattern == TOO_LONG and "TimeMin=N/A" not in call("scontrol", "show", "job", self.id):
-                    return None
                 return f"SLURM will never start job {self.id} ({self.reason}); {remedy} in the site profile"
         return None
+
+
+def reason_to_give_up(job: Job) -> str | None:
+    """`why_hopeless`, unless the job is too long only until the backfill scheduler applies its --time-min."""
+    reason = job.why_hopeless()
+    too_long = reason and re.fullmatch(TOO_LONG, job.reason)
+    return None if too_long and "TimeMin=N/A" not in call("scontrol", "show", "job", job.id) else reason
 
 
 def job_name(role: Literal["driver", "worker"], folder: Folder) -> str:

@@ -121,7 +121,7 @@ def _look_at(job_id: str, patience: int = 0) -> slurm.Job:
         return _look_at(job_id, patience - 1)
     if job is None:
         raise ClusterError(f"SLURM no longer knows job {job_id}; see `hepsom status` for how it ended")
-    if hopeless := job.why_hopeless():
+    if hopeless := slurm.reason_to_give_up(job):
         slurm.cancel(job_id)
         raise ClusterError(hopeless)
     return job
