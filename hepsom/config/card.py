@@ -70,7 +70,8 @@ class Card(Section):
 
     def filters_jets(self, name: str) -> bool:
         """Whether a sample is filtered in mid-shower. That is known to pay for the built-in processes."""
-        return self.generation.filters and self.sample(name).process in ("tw", "ttbar", "dijet")
+        sample = self.sample(name)
+        return self.generation.filters and (sample.filtered or sample.process in ("tw", "ttbar", "dijet"))
 
     def lepton_filter(self, name: str, stream: Stream) -> Preselection | None:
         """The cuts for which a stream's hard events are filtered, if they are."""

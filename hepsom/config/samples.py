@@ -34,6 +34,8 @@ class Sample(Section):
     """Flavours into which the other W decays (`tw` and `ttbar`)."""
     pythia: PythiaSettings = ()
     """Pythia settings for this sample."""
+    filtered: bool = False
+    """Filter a `pythia` process in mid-shower, as the built-in ones are. It pays if few events give a jet."""
     madgraph: MadGraphProcess | None = None
     """How MadGraph makes the hard events."""
     input: FileInput | None = None
@@ -62,6 +64,8 @@ class Sample(Section):
                 raise ValueError(f'process = "{process}" and the `{key}` table go together')
         if self.process == "pythia" and not self.pythia:
             raise ValueError('process = "pythia" needs a `pythia` list of settings that turns a process on')
+        if self.filtered and self.process != "pythia":
+            raise ValueError('`filtered` is for process = "pythia"; generation.filters covers the built-in ones')
         return self
 
     @property

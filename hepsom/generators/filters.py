@@ -49,6 +49,14 @@ class Lepton(NamedTuple):
     hard_pt: float
 
 
+class Partons(NamedTuple):
+    """The visible part of an event in mid-shower."""
+
+    momenta: np.ndarray  # (n, 4)
+    lepton: Lepton | None
+    has_decays: bool  # whether some are quarks or gluons from a decay, which have yet to radiate
+
+
 @dataclass(frozen=True)
 class LeptonFilter:
     """Judges a hard event by the pT of its lepton and neutrino."""
@@ -85,21 +93,20 @@ class ShowerFilter:
 
     cuts: JetSelection
     least_chance: float
-    has_decays: bool
     lepton_filter: LeptonFilter | None = None
 
-    def chance(self, partons: np.ndarray, lepton: Lepton | None) -> float:
+    def chance(self, partons: Partons) -> float:
         chance = min(math.sqrt(self._probability_of_a_jet(partons) / ALWAYS_KEPT), 1)
-        if self.lepton_filter and lepton:
-            chance *= self.lepton_filter.revision(lepton, partons)
+        if self.lepton_filter and partons.lepton:
+            chance *= self.lepton_filter.revision(partons.lepton, partons.momenta)
         return min(max(chance, self.least_chance), 1)
 
-    def _probability_of_a_jet(self, partons: np.ndarray) -> float:
+    def _probability_of_a_jet(self, partons: Partons) -> float:
         cuts, probability = self.cuts, 0.0
-        tail = MASS_TAIL_WITH_DECAYS if self.has_decays else MASS_TAIL
+        tail = MASS_TAIL_WITH_DECAYS if partons.has_decays else MASS_TAIL
         for radius, threshold, vote in JET_VARIANTS:
             shape = radius * cuts.radius, cuts.subjet_radius, threshold * cuts.trim_fraction
-            for pt, mass in rough_jets(partons, *shape, cuts.min_pt / 2).tolist():
+            for pt, mass in rough_jets(partons.momenta, *shape, cuts.min_pt / 2).tolist():
                 heavy_enough = JET_MIN_MASS(mass / cuts.min_mass) if cuts.min_mass else 1
                 probability += (
                     vote

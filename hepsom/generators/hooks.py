@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 import pythia8mc
 
-from hepsom.generators.filters import Lepton, ShowerFilter
+from hepsom.generators.filters import Lepton, Partons, ShowerFilter
+from hepsom.generators.tops.constants import BOTTOM_QUARK, GLUON
 from hepsom.generators.tops.events import LEPTON_IDS, HardEvents
 from hepsom.seeds import random_stream
 
 VETO_SCALE = 5.0  # GeV. Jets have their shape by then, and most of the event's CPU time is still to come.
 LAST_PRODUCTION_STEP = 3  # later values of doVetoPT's `iPos` are showers in resonance decays
-NEUTRINOS, RESONANCES = (12, 14, 16), (6, 24)
+FIRST_OUTGOING = 5  # in the record of the hard process
 UNWEIGHTED_STRATEGY = 3
 ALPHA_QED = 1 / 132.507
 
@@ -79,7 +80,7 @@ class Referee(pythia8mc.UserHooks):
     def doVetoPT(self, step: int, event: pythia8mc.Event) -> bool:
         if step > LAST_PRODUCTION_STEP or self._filter is None:
             return False
-        chance = self._filter.chance(*self._partons(event))
+        chance = self._filter.chance(self._partons(event))
         # Pythia showers an event again if a later step fails, so the chances multiply.
         self._chance *= chance
         self._vetoed = self._rng.random() >= chance
@@ -93,24 +94,29 @@ class Referee(pythia8mc.UserHooks):
         self.attempts.append(Attempt(event, generator_weight, weight / self._chance, self._vetoed))
         self._chance, self._vetoed = 1.0, False
 
-    def _partons(self, event: pythia8mc.Event) -> tuple[np.ndarray, Lepton | None]:
-        """The visible partons so far, and the hard lepton among them.
-
-        Tops and Ws are replaced by what they are going to decay to.
-        """
-        momenta, lepton = [], None
+    def _partons(self, event: pythia8mc.Event) -> Partons:
+        """Resonances are replaced by what they are going to decay to."""
+        momenta, lepton, has_decays = [], None, False
         for parton in filter(pythia8mc.Particle.isFinal, event.particles()):
-            if not (self._feed and parton.idAbs() in RESONANCES):
+            if parton.idAbs() <= BOTTOM_QUARK or parton.idAbs() == GLUON:
                 momenta.append((parton.px(), parton.py(), parton.pz(), parton.e()))
                 continue
-            process = self.pythia.process
-            original = process[5] if process[5].id() == parton.id() else process[6]
-            recoil = pythia8mc.RotBstMatrix()
-            recoil.bst(original.p(), parton.p())
-            for product in map(process.__getitem__, original.daughterListRecursive()):
-                if product.isFinal() and product.idAbs() not in NEUTRINOS:
-                    moved = recoil * product.p()
+            for product, moved in self._products(parton):
+                if product.isVisible():
                     momenta.append((moved.px(), moved.py(), moved.pz(), moved.e()))
-                    if product.idAbs() in LEPTON_IDS.values():
+                    has_decays |= product.colType() != 0
+                    if product.idAbs() in LEPTON_IDS.values() and parton.isResonance():
                         lepton = Lepton(len(momenta) - 1, product.pT())
-        return np.array(momenta), lepton
+        return Partons(np.array(momenta).reshape(-1, 4), lepton, has_decays)
+
+    def _products(self, parton: pythia8mc.Particle) -> list[tuple[pythia8mc.Particle, pythia8mc.Vec4]]:
+        """What a particle ends as in the hard process, each with its momentum after the shower's recoil."""
+        process = self.pythia.process
+        originals = (process[row] for row in range(FIRST_OUTGOING, process.size()))
+        original = next((it for it in originals if (it.id(), it.m()) == (parton.id(), parton.m())), None)
+        if original is None or original.isFinal():
+            return [(parton, parton.p())]
+        recoil = pythia8mc.RotBstMatrix()
+        recoil.bst(original.p(), parton.p())
+        products = map(process.__getitem__, original.daughterListRecursive())
+        return [(product, recoil * product.p()) for product in products if product.isFinal()]

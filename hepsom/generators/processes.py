@@ -33,8 +33,7 @@ def shower_process(card: Card, name: str, stream: Stream, events: int, seed: int
     lepton_filter = LeptonFilter(cuts, card.detector, generation.keep_after_lepton_veto) if cuts else None
     shower_filter = None
     if card.filters_jets(name):
-        has_decays = sample.process != "dijet"
-        shower_filter = ShowerFilter(card.jets, generation.keep_after_shower_veto, has_decays, lepton_filter)
+        shower_filter = ShowerFilter(card.jets, generation.keep_after_shower_veto, lepton_filter)
     if sample.process not in ("tw", "ttbar"):
         return Shower(settings, events, seed, shower_filter=shower_filter)
 

@@ -20,7 +20,7 @@ SIMULATION_VERSION = 1
 # Small first parts keep all workers busy on a small sample; large later ones keep the files few.
 PARTS_OF_A_SIZE, MOST_DOUBLINGS = 8, 5
 # Where filters drop most events, parts hold more, so that starting Pythia stays a small share of a task.
-JET_FILTER_DILUTION = {"tw": 1, "ttbar": 1, "dijet": 3}
+JET_FILTER_DILUTION = {"tw": 1, "ttbar": 1, "dijet": 3, "pythia": 3}
 LEPTON_FILTER_DILUTION = {"tw": 8, "ttbar": 32}
 
 
