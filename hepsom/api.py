@@ -17,6 +17,7 @@ from hepsom.store.manifest import Manifest
 if TYPE_CHECKING:
     from hepsom.stages.train import TrainedMap
     from hepsom.stats.results import Results
+    from hepsom.stats.scan_results import ScanResult
 
 
 def open_run(path: Path | str) -> "Run":
@@ -78,3 +79,10 @@ class Run:
         from hepsom.stages.results import read_results
 
         return read_results(self._folder)
+
+    @cached_property
+    def scan(self) -> "ScanResult":
+        """What scan.json holds."""
+        from hepsom.stages.results import read_scan
+
+        return read_scan(self._folder)

@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,7 +11,7 @@ from hepsom.cluster.session import Cluster, open_cluster
 from hepsom.config.card import Card
 from hepsom.config.samples import STREAMS, Stream
 from hepsom.config.site import Site
-from hepsom.errors import ConfigError
+from hepsom.errors import ConfigError, StoreError
 from hepsom.stages.generate import GenerationPlan, requested_streams
 from hepsom.stages.preflight import check_samples
 from hepsom.store.folder import Folder
@@ -21,6 +21,7 @@ from hepsom.work import Plan
 
 if TYPE_CHECKING:
     from hepsom.stats.results import Results
+    from hepsom.stats.scan_results import ScanResult
 
 # The later stages are imported where they are used: generating needs neither scikit-learn nor matplotlib.
 
@@ -84,6 +85,22 @@ def analyse(card: Card, folder: Folder, compute: Compute) -> "Results":
     return results
 
 
+def scan(
+    card: Card, folder: Folder, compute: Compute, data: str | None, injected: Mapping[str, float]
+) -> "ScanResult":
+    from hepsom.stages.scan import Request, check_request, scan
+
+    request = Request(data, injected)
+    check_request(folder, card, request)
+    with compute.holding(folder) as cluster:
+        if not _is_analysed(folder, card):
+            _analyse(folder, card, cluster)
+        try:
+            return scan(folder, card, request)
+        finally:  # even after a refusal, the report must not go on showing an earlier analysis
+            _report(folder)
+
+
 def report(folder: Folder) -> Path:
     folder.read_card()
     with exclusive(folder):
@@ -107,6 +124,16 @@ def _forget_unwanted_streams(folder: Folder, card: Card) -> None:
             if stream not in wanted and folder.manifest_file(name, stream).exists():
                 log.info("the card asks for no %s stream of %s, so the stored one is set aside", stream, name)
                 folder.manifest_file(name, stream).unlink()
+
+
+def _is_analysed(folder: Folder, card: Card) -> bool:
+    from hepsom.stages.results import read_results
+
+    try:
+        read_results(folder)
+    except StoreError:
+        return False
+    return folder.read_card() == card
 
 
 def _analyse(folder: Folder, card: Card, cluster: Cluster) -> "Results":

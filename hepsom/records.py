@@ -29,6 +29,11 @@ def rows_of_groups(offsets: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return np.repeat(offsets[groups] - offsets_of(counts)[:-1], counts) + np.arange(counts.sum())
 
 
+def take_rows(columns: Columns, mask: np.ndarray) -> Columns:
+    rows = np.flatnonzero(mask)
+    return {name: values[rows] for name, values in columns.items()}
+
+
 def concatenate_columns(tables: Sequence[Mapping[str, np.ndarray]]) -> Columns:
     return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
 

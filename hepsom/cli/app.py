@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from hepsom.cli import check, cutflow, export, ingest, init, scaling, status, submit, workflow
+from hepsom.cli import check, cutflow, export, ingest, init, scaling, scan, status, submit, workflow
 from hepsom.errors import HepsomError
 
 app = typer.Typer(
@@ -35,6 +35,7 @@ app.command()(workflow.generate)
 app.command()(ingest.ingest)
 app.command()(workflow.train)
 app.command()(workflow.analyse)
+app.command()(scan.scan)
 app.command()(workflow.report)
 app.command()(cutflow.cutflow)
 app.command()(export.export)

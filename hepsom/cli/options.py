@@ -8,7 +8,9 @@ import typer
 if TYPE_CHECKING:
     from hepsom.pipeline import Compute
 
-CardArgument = Annotated[str, typer.Argument(metavar="CARD", help="A preset (quick, paper) or a TOML file.")]
+CardArgument = Annotated[
+    str, typer.Argument(metavar="CARD", help="A preset (quick, paper, reach) or a TOML file.")
+]
 FolderArgument = Annotated[Path, typer.Argument(metavar="DIR", help="The output folder of a run.")]
 OutOption = Annotated[
     Path, typer.Option("--out", metavar="DIR", help="Output folder. What it holds is reused.")

@@ -106,6 +106,10 @@ class Cluster:
         self.run([plan])
         return [plan.results[number] for number in range(len(calls))]
 
+    def worker_cpu_seconds(self) -> dict[str, float]:
+        """So far, of each worker that answers."""
+        return self.client.run(time.process_time, on_error="ignore")
+
     def await_all_workers(self) -> None:
         """For timing only: real work starts with the first worker."""
         _, watch = self._started

@@ -22,7 +22,8 @@ PAPER_REGIONS = {
 # What a feature or a cut may name for reconstructed jets. A feature table offers its own columns.
 JET_VARIABLES = (
     *PAPER_FEATURES,
-    *("m_bb", "jet_pt", "jet_eta", "jet_phi", "jet_mass", "n_subjets"),
+    *("m_bb", "m_b1x", "m_b2x", "m_bx_min", "m_w"),
+    *("jet_pt", "jet_eta", "jet_phi", "jet_mass", "n_subjets"),
     *("n_leptons", "lepton_pt", "lepton_eta", "lepton_phi", "lepton_id", "met", "met_phi"),
 )
 CLUSTER = "cluster"
@@ -61,6 +62,11 @@ class Tagger(Section):
     c_as_c: Rate
     b_as_c: Rate
     light_as_c: Rate
+
+    def with_rate_times(self, name: str, factor: float) -> "Tagger":
+        rate = getattr(self, name)
+        scaled = {term: getattr(rate, term) * factor for term in ("constant", "slope", "height")}
+        return self.model_copy(update={name: rate.model_copy(update=scaled)})
 
 
 def built_in_taggers() -> dict[str, Tagger]:
@@ -180,6 +186,8 @@ class Multiplicity(Section):
 class Analysis(Section):
     luminosity: Positive = 3000
     """Integrated luminosity in 1/fb."""
+    trigger_efficiency: Annotated[float, Field(gt=0, le=1)] = 1
+    """Chance that an event with the preselection's lepton is recorded."""
     regions: Annotated[dict[str, tuple[str, ...]], Field(max_length=100)] = PAPER_REGIONS
     """Each signal region's cuts, applied after the preselection. false drops one of the base card's."""
     headline_region: str | None = None
@@ -218,16 +226,3 @@ class Analysis(Section):
 
     def comparisons(self, region: str) -> list[Comparison]:
         return [comparison for cut in self.regions[region] for comparison in parse_cut(cut)]
-
-
-def unknown_variable(features: Features, analysis: Analysis) -> str | None:
-    """A message for the first feature or cut that names something which reconstructed jets lack."""
-    for name in features.names:
-        if name not in JET_VARIABLES:
-            return "features.names: " + unknown_name("feature", name, JET_VARIABLES)
-    known = (*JET_VARIABLES, CLUSTER)
-    for region in analysis.regions:
-        for comparison in analysis.comparisons(region):
-            if comparison.variable not in known:
-                return f"analysis.regions.{region}: " + unknown_name("variable", comparison.variable, known)
-    return None

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Probability = Annotated[float, Field(ge=0, le=1)]
+Uncertainty = Annotated[float, Field(ge=0, le=10)]
 Count = Annotated[int, Field(ge=1, le=10**12)]
 
 

@@ -1,18 +1,19 @@
 """The physics card: everything that decides a result, and nothing about where it is computed."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from hepsom.config.analysis import Analysis, Features, Tagging, unknown_variable
+from hepsom.config.analysis import CLUSTER, JET_VARIABLES, Analysis, Features, Tagging
 from hepsom.config.base import Section, unknown_name
 from hepsom.config.detector import Detector
 from hepsom.config.inputs import anchor_paths
 from hepsom.config.loading import Table, merge, parse_overrides, read_toml, validate
 from hepsom.config.samples import Sample, Stream
+from hepsom.config.searches import Likelihood, Scan, Systematics
 from hepsom.config.simulation import Generation, JetSelection, Preselection
 from hepsom.config.training import Map
 from hepsom.errors import ConfigError
@@ -34,6 +35,9 @@ class Card(Section):
     features: Features = Features()
     map: Map = Map()
     analysis: Analysis = Analysis()
+    systematics: Systematics = Systematics()
+    likelihood: Likelihood = Likelihood()
+    scan: Scan = Scan()
     samples: dict[str, Sample] = Field(default_factory=dict)
 
     @field_validator("samples")
@@ -59,9 +63,30 @@ class Card(Section):
     def _check_variables(self) -> Self:
         # A feature table brings columns of its own, which are known only once it is read.
         has_files = any(sample.process == "files" for sample in self.samples.values())
-        if not has_files and (problem := unknown_variable(self.features, self.analysis)):
+        if not has_files and (problem := self.unknown_variable()):
             raise ValueError(problem)
         return self
+
+    def unknown_variable(self) -> str | None:
+        """A message for the first feature or cut that names something which reconstructed jets lack."""
+        uses: list[tuple[str, str, Sequence[str], Sequence[str]]] = [
+            ("features.names", "feature", self.features.names, JET_VARIABLES),
+            ("likelihood.extra_features", "feature", self.likelihood.extra_features, JET_VARIABLES),
+            (
+                "likelihood.cuts",
+                "variable",
+                [cut.variable for cut in self.likelihood.comparisons],
+                JET_VARIABLES,
+            ),
+        ]
+        for region in self.analysis.regions:
+            variables = [cut.variable for cut in self.analysis.comparisons(region)]
+            uses.append((f"analysis.regions.{region}", "variable", variables, (*JET_VARIABLES, CLUSTER)))
+        for key, kind, names, known in uses:
+            for name in names:
+                if name not in known:
+                    return f"{key}: {unknown_name(kind, name, known)}"
+        return None
 
     def sample(self, name: str) -> Sample:
         if name not in self.samples:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from hepsom.config.base import Count, Positive, Section
+from hepsom.config.base import Count, Positive, Section, Uncertainty
 from hepsom.config.inputs import FileInput, MadGraphProcess
 from hepsom.config.simulation import PythiaSettings
 
@@ -45,6 +45,8 @@ class Sample(Section):
     """Named factors that the generated cross section lacks. BR(t -> cH) is not one of them."""
     cross_section_fb: Positive | None = None
     """Replaces the generated cross section, before `branching`."""
+    uncertainty: Uncertainty | None = None
+    """Relative uncertainty of the rate, in the likelihood and scan. Unset: `systematics.normalisation`."""
 
     events: Count | None = None
     """Events to generate."""
@@ -65,7 +67,9 @@ class Sample(Section):
         if self.process == "pythia" and not self.pythia:
             raise ValueError('process = "pythia" needs a `pythia` list of settings that turns a process on')
         if self.filtered and self.process != "pythia":
-            raise ValueError('`filtered` is for process = "pythia"; generation.filters covers the built-in ones')
+            raise ValueError(
+                '`filtered` is for process = "pythia"; generation.filters covers the built-in ones'
+            )
         return self
 
     @property

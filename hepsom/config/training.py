@@ -34,3 +34,5 @@ class Map(Section):
     """Join opposite edges of the grid."""
     metric: Literal["euclidean", "cosine", "mahalanobis"] = "euclidean"
     """Distance between a jet and a node."""
+    spread: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """Grow the map (GSOM) within `shape`; the higher, the more nodes. Unset: it does not grow."""

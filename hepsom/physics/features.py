@@ -8,7 +8,10 @@ from hepsom.records import BOTTOM, CHARM, LIGHT, Columns, Jets
 from hepsom.som.compiling import helper, kernel, reads, writes
 
 COUNTS = ("n_b", "n_c", "n_light")
-TAG_FEATURES = (*COUNTS, "pt_b", "pt_c", "de_b1", "de_b2", "de_c", "dx_cj", "dx_bj", "dx_cb", "m_bb")
+TAG_FEATURES = (
+    *(*COUNTS, "pt_b", "pt_c", "de_b1", "de_b2", "de_c", "dx_cj", "dx_bj", "dx_cb"),
+    *("m_bb", "m_b1x", "m_b2x", "m_bx_min", "m_w"),
+)
 ABSENT = -1
 
 Fit = tuple[float, float, float, float]
@@ -77,9 +80,38 @@ def _fill(
         if second_b != ABSENT:
             out[6, i] = momentum[second_b, 3] / jet_energy[jet]
             out[11, i] = _mass(momentum, b, second_b, ABSENT)
+        x = _third_subjet(first, end, b, second_b, c)
+        if x != ABSENT and b != ABSENT:
+            out[12, i] = out[14, i] = _mass(momentum, b, x, ABSENT)
+        if x != ABSENT and second_b != ABSENT:
+            out[13, i] = _mass(momentum, second_b, x, ABSENT)
+            out[14, i] = min(out[12, i], out[13, i])
+        out[15, i] = _nearest_pair_mass(momentum, first, end, fit[0])
         out[8, i] = _mass_drop(momentum, c, j, jet_mass[jet])
         out[9, i] = _mass_drop(momentum, b, j, jet_mass[jet])
         out[10, i] = _mass_drop(momentum, c, b, jet_mass[jet])
+
+
+@helper
+def _third_subjet(first: int, end: int, b: int, second_b: int, c: int) -> int:
+    """The leading c-tagged subjet, or else the leading one besides the two b-tagged ones."""
+    if c != ABSENT:
+        return c
+    for subjet in range(first, end):
+        if subjet != b and subjet != second_b:
+            return subjet
+    return ABSENT
+
+
+@helper
+def _nearest_pair_mass(momentum: np.ndarray, first: int, end: int, target: float) -> float:
+    nearest, gap = 0.0, np.inf
+    for j in range(first, end):
+        for k in range(j + 1, end):
+            mass = _mass(momentum, j, k, ABSENT)
+            if abs(mass - target) < gap:
+                nearest, gap = mass, abs(mass - target)
+    return nearest
 
 
 @helper

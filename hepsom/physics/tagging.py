@@ -1,5 +1,6 @@
 """Flavour tags of subjets: drawn once, listed with their chances, or read from a file's scores."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,23 @@ def tag_chances(subjets: Columns, tagger: Tagger) -> tuple[np.ndarray, np.ndarra
         as_b[rows] = _chance(b_rate, pt[rows])
         as_c[rows] = (1 - as_b[rows]) * _chance(c_rate, pt[rows])
     return as_b, as_c
+
+
+def varied_chances(
+    subjets: Columns, offsets: np.ndarray, outcomes: TagOutcomes, tagger: Tagger, varied: Sequence[Tagger]
+) -> np.ndarray:
+    """(outcomes, varied): each outcome's chance under the other taggers, over its chance under `tagger`."""
+
+    def by_tag(tagger: Tagger) -> np.ndarray:
+        as_b, as_c = tag_chances(subjets, tagger)
+        return np.stack([as_b, as_c, 1 - as_b - as_c], axis=1)
+
+    usual = by_tag(tagger)[..., None]
+    others = np.stack([by_tag(other) for other in varied], axis=-1)
+    ratios = np.divide(others, usual, out=np.ones_like(others), where=usual > 0)
+    factors = np.ones((len(outcomes.jet), len(varied)))
+    _multiply(offsets, outcomes.jet, outcomes.tags, ratios, factors)
+    return factors
 
 
 def draw_tags(as_b: np.ndarray, as_c: np.ndarray, uniform: np.ndarray) -> np.ndarray:
@@ -69,6 +87,19 @@ def _chance(rate: Rate, pt: np.ndarray) -> np.ndarray:
 
 def _first_of(is_b: np.ndarray, is_c: np.ndarray) -> np.ndarray:
     return np.where(is_b, BOTTOM, np.where(is_c, CHARM, LIGHT)).astype(np.int8)
+
+
+@kernel(reads(int64), reads(int64), reads(int8), reads(float64, 3), writes(float64, 2))
+def _multiply(
+    offsets: np.ndarray, jets: np.ndarray, tags: np.ndarray, ratios: np.ndarray, factors: np.ndarray
+) -> None:
+    at = 0
+    for outcome, jet in enumerate(jets):
+        for subjet in range(offsets[jet], offsets[jet + 1]):
+            column = 0 if tags[at] == BOTTOM else 1 if tags[at] == CHARM else 2
+            for k in range(factors.shape[1]):
+                factors[outcome, k] *= ratios[subjet, column, k]
+            at += 1
 
 
 @kernel(

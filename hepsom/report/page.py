@@ -2,15 +2,27 @@
 
 import base64
 import json
+from functools import partial
 from pathlib import Path
 
 import jinja2
 
-from hepsom.report import figures, map_tables, paper_tables, search_tables
+from hepsom.report import (
+    figures,
+    likelihood_figures,
+    likelihood_tables,
+    map_tables,
+    paper_tables,
+    scan_figures,
+    search_tables,
+)
+from hepsom.report import scan as scan_tables
+from hepsom.report.drawing import draw
 from hepsom.report.numbers import plain
 from hepsom.report.summary import account, headline
 from hepsom.report.table import Table, as_csv, as_latex, cell_text, simulated_events
 from hepsom.stats.results import Results
+from hepsom.stats.scan_results import ScanResult
 
 TEMPLATES = Path(__file__).parent.parent / "templates"
 FIGURES = {
@@ -20,10 +32,13 @@ FIGURES = {
     "figure4_weight_planes": figures.weight_planes,
     "figure6_projections": figures.projections,
     "figure7_m_bb": figures.pair_mass,
+    "likelihood_bins": likelihood_figures.bins,
+    "likelihood_maps": likelihood_figures.maps,
+    "likelihood_reach": likelihood_figures.reach,
 }
 
 
-def build_tables(results: Results) -> dict[str, Table]:
+def build_tables(results: Results, scan: ScanResult | None = None) -> dict[str, Table]:
     """By the name of their files. A table has no rows if the results hold nothing for it."""
     return {
         "significance": search_tables.significance(results),
@@ -33,6 +48,13 @@ def build_tables(results: Results) -> dict[str, Table]:
         "yields_by_cluster": search_tables.yields_by_cluster(results),
         "bounds": search_tables.bounds(results),
         "tag_check": search_tables.tag_check(results),
+        "likelihood_methods": likelihood_tables.methods(results),
+        "likelihood_luminosities": likelihood_tables.luminosities(results),
+        "likelihood_yields": likelihood_tables.bins(results),
+        "likelihood_relevance": likelihood_tables.relevance(results),
+        "scan_features": scan_tables.features(scan),
+        "scan_power": scan_tables.power(results, scan),
+        "anomaly_scores": scan_tables.anomaly_scores(results, scan),
         "clusters": map_tables.clusters(results),
         "scores": map_tables.scores(results),
         "cluster_shares": map_tables.cluster_shares(results),
@@ -45,10 +67,12 @@ def build_tables(results: Results) -> dict[str, Table]:
     }
 
 
-def build_report(results: Results) -> tuple[str, dict[str, bytes | None]]:
+def build_report(results: Results, scan: ScanResult | None = None) -> tuple[str, dict[str, bytes | None]]:
     """The page, and the files beside it by relative path. None marks one that these results do not have."""
-    tables = build_tables(results)
-    pictures = {name: figures.draw(figure_of, results) for name, figure_of in FIGURES.items()}
+    tables = build_tables(results, scan)
+    pictures = {name: draw(figure_of, results) for name, figure_of in FIGURES.items()}
+    pictures["scan"] = draw(partial(scan_figures.excess, scan), results)
+    pictures["scan_power_curves"] = draw(partial(scan_figures.power, scan), results)
     files: dict[str, bytes | None] = {}
     for name, picture in pictures.items():
         files[f"figures/{name}.png"] = picture.png if picture else None
@@ -75,6 +99,8 @@ def build_report(results: Results) -> tuple[str, dict[str, bytes | None]]:
         results=results,
         headline=headline(results),
         account=account(results),
+        likelihood=likelihood_tables.sentences(results),
+        scan=scan_tables.sentences(scan) if scan else [],
         tables=tables,
         pictures=pictures,
     )

@@ -1,5 +1,6 @@
 """The result in a few sentences, for the terminal and the top of the report."""
 
+from hepsom.report import likelihood_tables
 from hepsom.report.numbers import limit, percent, plain, times, with_error
 from hepsom.report.search_tables import bounded_samples, has_paper_samples
 from hepsom.stats import paper
@@ -11,6 +12,7 @@ def summarise(results: Results) -> str:
     lines = [
         headline(results),
         *(f"  {sentence}" for sentence in account(results)),
+        *likelihood_tables.sentences(results)[:1],
         f"Map: {found.shape[0]} x {found.shape[1]} nodes, {sum(found.training_jets.values()):,} training "
         f"jets, {len(found.clusters)} clusters. Tagger: {results.tagger}.",
         *(f"Note: {note}" for note in results.notes),

@@ -21,6 +21,22 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"a {type(value).__name__} is not JSON")
 
 
+def storable(parameters: dict[str, Any]) -> dict[str, Any]:
+    """An estimator's parameters, without a RandomState."""
+    return {
+        name: None if isinstance(value, np.random.RandomState) else value
+        for name, value in parameters.items()
+    }
+
+
+def restored(parameters: dict[str, Any]) -> dict[str, Any]:
+    """The parameters as they were before JSON made lists of some."""
+    lists = {name: value for name, value in parameters.items() if isinstance(value, list)}
+    return parameters | {
+        name: np.array(value) if name == "init" else tuple(value) for name, value in lists.items()
+    }
+
+
 def write_archive(path: PathLike, kind: str, header: dict[str, Any], arrays: dict[str, Any]) -> None:
     """Replace the file in one step, so that a crash leaves the old one whole."""
     path = Path(path)

@@ -7,7 +7,7 @@ import numpy as np
 
 from hepsom.som.data import Chunk
 from hepsom.som.grid import Grid
-from hepsom.som.search import search
+from hepsom.som.search import LivingNodes
 from hepsom.som.simd import LANES
 from hepsom.som.space import Space
 from hepsom.som.sums import cutters, least_term, sum_all, sum_by_node
@@ -28,9 +28,12 @@ class Sums:
 
     by_node: np.ndarray  # (nodes, 2, features + 1): weight * row, then weight, over the rows a node won
     errors: np.ndarray  # (2, columns): weight * distance, weight * topographic fault if tracked, weight
+    node_errors: np.ndarray  # (nodes, 2): weight * distance over the rows a node won; empty unless it grows
 
     def __add__(self, other: "Sums") -> "Sums":
-        return Sums(self.by_node + other.by_node, self.errors + other.errors)
+        return Sums(
+            self.by_node + other.by_node, self.errors + other.errors, self.node_errors + other.node_errors
+        )
 
     @property
     def total_weight(self) -> float:
@@ -45,6 +48,7 @@ class Plan:
     space: Space
     survey: Survey
     track_topography: bool = False
+    grows: bool = False
 
     def weighted_rows(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
         """The working rows that have weight, and their weights, scaled by a power of two to at most 1."""
@@ -69,35 +73,41 @@ class Plan:
     def reach(self) -> np.ndarray:
         return self.space.reach(self.survey.low, self.survey.high)
 
-    def winner_sums(self, table: np.ndarray, block: Block) -> np.ndarray:
+    def winner_sums(self, nodes: LivingNodes, block: Block) -> np.ndarray:
         """`Sums.by_node` alone, which is all that a mini-batch needs."""
-        return self._by_node(block, search(block.tree, table).best)
+        return self._by_node(block, nodes.search(block.tree).best)
 
     def _by_node(self, block: Block, winners: np.ndarray) -> np.ndarray:
         return sum_by_node(
             block.tree.packs, block.weights, winners, self.grid.n_nodes, self.cuts(self.reach())
         )
 
-    def sums(self, table: np.ndarray, block: Block) -> Sums:
-        """Find each row's winner among the nodes of `table`, and sum by winner."""
-        matches = search(block.tree, table, two=self.track_topography)
+    def sums(self, nodes: LivingNodes, block: Block) -> Sums:
+        """Find each row's winner, and sum by winner."""
+        matches = nodes.search(block.tree, two=self.track_topography)
         reach = self.reach()
         squared = matches.squared_distance.reshape(-1, LANES)
         columns = [squared if self.space.metric == "cosine" else np.sqrt(squared)]
-        longest = np.sqrt(len(reach)) * (reach.max() + np.abs(table[:-1]).max())
+        longest = np.sqrt(len(reach)) * (reach.max() + np.abs(nodes.table[:-1]).max())
         bounds = [longest**2 if self.space.metric == "cosine" else longest]
         if self.track_topography:
             columns.append(self.grid.apart(matches.best, matches.second).reshape(-1, LANES))
             bounds.append(1)
         terms = np.stack(columns, axis=1, dtype=np.float32)
-        errors = sum_all(terms, block.weights, self.cuts(np.array(bounds)))
-        return Sums(self._by_node(block, matches.best), errors)
+        cuts, node_errors = self.cuts(np.array(bounds)), np.zeros((0, 2))
+        if self.grows:
+            node_errors = sum_by_node(terms, block.weights, matches.best, self.grid.n_nodes, cuts)[:, :, 0]
+        return Sums(self._by_node(block, matches.best), sum_all(terms, block.weights, cuts), node_errors)
 
     def mean_errors(self, sums: Sums) -> list[float]:
         """The quantization error and, if tracked, the topographic error."""
         means = sums.errors[:, :-1].sum(axis=0) / sums.total_weight
         means[0] *= self.space.distance(np.ones(()))
         return means.tolist()
+
+    def node_errors(self, sums: Sums) -> np.ndarray:
+        """What each node adds to the quantization error."""
+        return sums.node_errors.sum(axis=1) / sums.total_weight * self.space.distance(np.ones(()))
 
     def moments(self, chunk: Chunk, *, second: bool) -> np.ndarray:
         """Exact sums of weight * (row, 1) and, if `second`, of that times each feature in turn."""

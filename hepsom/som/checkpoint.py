@@ -44,7 +44,8 @@ class Checkpoint:
         if self._stored is None:
             return None
         arrays = self._stored[1]
-        return Progress(arrays["nodes"], arrays["errors"].tolist())
+        alive = arrays.get("alive", np.ones(len(arrays["nodes"]), dtype=bool))
+        return Progress(arrays["nodes"], arrays["errors"].tolist(), alive)
 
     def save(self, progress: Progress) -> None:
         write_archive(self._path, "checkpoint", {"fit": self._fit}, progress._asdict())

@@ -3,24 +3,24 @@
 from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import asdict
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from hepsom.som.archive import PathLike, read_archive, write_archive
+from hepsom.som.archive import PathLike, read_archive, restored, storable, write_archive
 from hepsom.som.batches import Batches
 from hepsom.som.checkpoint import Checkpoint
 from hepsom.som.data import Dataset
 from hepsom.som.engines import Engine, LocalEngine
 from hepsom.som.errors import MapError
 from hepsom.som.grid import Grid
+from hepsom.som.growth import first_nodes
 from hepsom.som.inputs import as_dataset, match_features
 from hepsom.som.projection import Projection, project
-from hepsom.som.settings import check_cache, check_settings, check_threads, choice
+from hepsom.som.search import LivingNodes
+from hepsom.som.settings import check_cache, check_seed, check_settings, check_threads, choice
 from hepsom.som.space import Space
 from hepsom.som.start import initial_nodes, make_plan
 from hepsom.som.training import Progress, train
@@ -51,6 +51,8 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     topology : "rectangular", with eight neighbours a node, or "hexagonal", with six.
     toroidal : whether opposite edges join.
     metric : "euclidean", "cosine" (1 - cos) or "mahalanobis" (by the covariance of the training rows).
+    spread : between 0 and 1, makes a growing map (GSOM) that starts from 2 x 2 nodes and has `shape` as
+        its room. The higher it is, the more nodes it grows.
     negative_weights : "refuse" them, train on their "absolute" size, or "drop" their rows.
     track_topographic_error : whether `history_` holds it too, at the cost of a slower search.
     cache_mb : memory, for each process, in which sorted rows are kept between epochs. The rest are read
@@ -59,6 +61,7 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     Attributes
     ----------
     weights_ : (rows, columns, features), in the units of the data.
+    alive_ : (rows, columns), the nodes that can win a row: all, unless the map grew.
     history_ : "quantization_error" and, if tracked, "topographic_error" after each epoch.
     grid_ : the layout of the nodes.
     metadata_ : what was given to `save`, on a loaded map.
@@ -79,6 +82,7 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         topology: str = "rectangular",
         toroidal: bool = False,
         metric: str = "euclidean",
+        spread: float | None = None,
         negative_weights: str = "refuse",
         track_topographic_error: bool = False,
         cache_mb: float = 256,
@@ -95,6 +99,7 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.topology = topology
         self.toroidal = toroidal
         self.metric = metric
+        self.spread = spread
         self.negative_weights = negative_weights
         self.track_topographic_error = track_topographic_error
         self.cache_mb = cache_mb
@@ -136,7 +141,7 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         on_epoch: Callable[[int], object] | None = None,
     ) -> Self:
         """`fit`, with the map-reduce over rows left to an engine of the caller's."""
-        settings, seed = check_settings(self.get_params()), self._seed()
+        settings, seed = check_settings(self.get_params()), check_seed(self.random_state)
         dataset = as_dataset(X, sample_weight, settings.negative_weights)
         match_features(copy(self), X, dataset, reset=True)  # on a copy: a fit that fails changes nothing
         if not dataset.n_rows:
@@ -149,7 +154,8 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         engine = make_engine(dataset)
         plan = make_plan(engine, settings)
         progress = store.resume(plan.survey) if store else None
-        progress = progress or Progress(initial_nodes(engine, plan, settings.init, seed), [])
+        alive = first_nodes(plan.grid) if plan.grows else np.ones(plan.grid.n_nodes, dtype=bool)
+        progress = progress or Progress(initial_nodes(engine, plan, settings.init, seed), [], alive)
         batches = Batches(dataset, settings.batch_size, seed) if settings.batch_size else None
         epochs = train(progress, plan, settings, engine.resident(plan.prepare), batches)
         for progress in epochs:
@@ -162,6 +168,7 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.metadata_: dict[str, Any] = {}
         self.grid_, self._space = plan.grid, plan.space
         self.weights_ = plan.space.outward(progress.nodes).reshape(plan.grid.rows, plan.grid.cols, -1)
+        self.alive_ = progress.alive.reshape(plan.grid.rows, plan.grid.cols)
         self.history_ = dict(zip(_ERRORS, np.array(progress.errors).T, strict=False))
         return self
 
@@ -194,9 +201,9 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         return -self.quantization_error(X, sample_weight)
 
     def u_matrix(self) -> np.ndarray:
-        """(rows, columns): each node's mean distance to its neighbours, in the map's metric."""
+        """(rows, columns): each node's mean distance to its living neighbours, in the map's metric."""
         nodes = self._nodes()
-        return self.grid_.mean_neighbour_gap(nodes, self._space.distance)
+        return self.grid_.mean_neighbour_gap(nodes, self.alive_.ravel(), self._space.distance)
 
     def neighbours(self) -> list[np.ndarray]:
         """For each node, the nodes that touch it on the grid."""
@@ -206,25 +213,22 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def save(self, path: PathLike, metadata: dict[str, Any] | None = None) -> None:
         """Write the map to exactly this path, with any JSON `metadata`. A loaded map keeps its own."""
         check_is_fitted(self)
-        parameters = self.get_params()
-        if isinstance(self.random_state, np.random.RandomState):
-            parameters["random_state"] = None
         header = {
-            "parameters": parameters,
+            "parameters": storable(self.get_params()),
             "grid": asdict(self.grid_),
             "space": asdict(self._space),
             "history": self.history_,
             "feature_names": getattr(self, "feature_names_in_", None),
             "metadata": self.metadata_ if metadata is None else metadata,
         }
-        write_archive(path, "map", header, {"weights": self.weights_})
+        write_archive(path, "map", header, {"weights": self.weights_, "alive": self.alive_})
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
         """Read a map that `save` wrote. No code in the file can run."""
         header, arrays = read_archive(path, "map")
         try:
-            som = cls(**{name: _restore(name, value) for name, value in header["parameters"].items()})
+            som = cls(**restored(header["parameters"]))
             som.grid_ = Grid(**header["grid"])
             space = header["space"]
             som._space = Space(
@@ -232,6 +236,7 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             )
             som.n_features_in_ = len(som._space.origin)
             som.weights_ = arrays["weights"]
+            som.alive_ = arrays.get("alive", np.ones(som.weights_.shape[:2], dtype=bool))
             som.history_ = {name: np.array(values) for name, values in header["history"].items()}
             som.metadata_ = header["metadata"]
             if header["feature_names"] is not None:
@@ -252,14 +257,6 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def _threads(self) -> int:
         return check_threads(self.n_jobs)
 
-    def _seed(self) -> int:
-        state = self.random_state
-        if isinstance(state, Integral) and int(state) >= 0:
-            return int(state)
-        if state is None or isinstance(state, np.random.RandomState):
-            return int(check_random_state(state).randint(2**31 - 1))
-        raise MapError(f"random_state must be a whole number from 0, a RandomState or None, not {state!r}.")
-
     def _nodes(self) -> np.ndarray:
         """`weights_` as they stand now, in the working space."""
         check_is_fitted(self)
@@ -271,7 +268,7 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def _project(
         self, X: Any, sample_weight: Any = None, two: bool = False
     ) -> tuple[int, Iterator[Projection]]:
-        nodes = self._nodes()
+        nodes = LivingNodes.of(self._nodes(), self.alive_.ravel())
         dataset = as_dataset(X, sample_weight, choice("negative_weights", self.negative_weights))
         match_features(self, X, dataset, reset=False)
         return dataset.n_rows, project(dataset, nodes, self._space, self._threads(), two=two)
@@ -293,10 +290,3 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         if not weight:
             raise MapError("There is no row with weight to average over.")
         return total / weight
-
-
-def _restore(name: str, value: Any) -> Any:
-    """A parameter as it was before JSON made a list of it."""
-    if not isinstance(value, list):
-        return value
-    return np.array(value) if name == "init" else tuple(value)

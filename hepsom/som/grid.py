@@ -65,6 +65,10 @@ class Grid:
         """For each node, the nodes that touch it, in rising order."""
         return [around[around >= 0] for around in self._neighbour_table()]
 
+    def touching(self, chosen: np.ndarray) -> np.ndarray:
+        """Whether each node has a neighbour among those that the mask `chosen` marks."""
+        return np.append(chosen, False)[self._neighbour_table()].any(axis=1)
+
     def apart(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Whether each pair of nodes is neither one node nor neighbours."""
         # The difference of two keys names the step between the nodes, so one small table answers all pairs.
@@ -80,10 +84,11 @@ class Grid:
         return table.take((keys + np.int32(middle)).take(second) - keys.take(first))
 
     def mean_neighbour_gap(
-        self, nodes: np.ndarray, distance: Callable[[np.ndarray], np.ndarray]
+        self, nodes: np.ndarray, alive: np.ndarray, distance: Callable[[np.ndarray], np.ndarray]
     ) -> np.ndarray:
         """The U-matrix, (rows, cols). `distance` turns squared Euclidean distances into the metric's."""
         table = self._neighbour_table()
+        table[~alive[table] | ~alive[:, None]] = -1
         total = np.zeros(self.n_nodes)
         for other in table.T:
             total += np.where(other >= 0, distance(np.square(nodes - nodes[other]).sum(axis=1)), 0)

@@ -7,7 +7,7 @@ import numpy as np
 
 from hepsom.som.data import Dataset, Span
 from hepsom.som.engines import in_threads
-from hepsom.som.search import search, searchable
+from hepsom.som.search import LivingNodes
 from hepsom.som.space import Space
 from hepsom.som.tree import LEAF_ROWS, build_tree
 
@@ -25,18 +25,16 @@ class Projection(NamedTuple):
 
 
 def project(
-    dataset: Dataset, nodes: np.ndarray, space: Space, threads: int, *, two: bool = False
+    dataset: Dataset, nodes: LivingNodes, space: Space, threads: int, *, two: bool = False
 ) -> Iterator[Projection]:
-    """`nodes` is (nodes, features) in the working space."""
-    table = searchable(nodes)
-    sorting_pays = len(nodes) > _FEW_NODES
+    sorting_pays = len(nodes.table) > _FEW_NODES
 
     def project_span(span: Span) -> Projection:
         chunk = dataset.read(span)
         tree = build_tree(
             space.rows(chunk.values, chunk.first_row), LEAF_ROWS if sorting_pays else len(chunk.values)
         )
-        matches = search(tree, table, two=two)
+        matches = nodes.search(tree, two=two)
         slots = np.empty(len(chunk.values) + 1, np.intp)  # repeats, marked -1, land in the spare last place
         slots[tree.source] = np.arange(len(tree.source))
         slots = slots[:-1]

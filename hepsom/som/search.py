@@ -270,6 +270,25 @@ def _search(
     return measured
 
 
+class LivingNodes(NamedTuple):
+    """The nodes that can win a row."""
+
+    table: np.ndarray
+    numbers: np.ndarray | None  # of the table's nodes on the grid; None if it holds them all
+
+    @classmethod
+    def of(cls, nodes: np.ndarray, alive: np.ndarray) -> "LivingNodes":
+        if alive.all():
+            return cls(searchable(nodes), None)
+        return cls(searchable(nodes[alive]), np.flatnonzero(alive).astype(np.int32))
+
+    def search(self, tree: RowTree, *, two: bool = False) -> Matches:
+        found = search(tree, self.table, two=two)
+        if self.numbers is None:
+            return found
+        return found._replace(best=self.numbers.take(found.best), second=self.numbers.take(found.second))
+
+
 def searchable(nodes: np.ndarray) -> np.ndarray:
     """Nodes of shape (nodes, features) as `search` takes them."""
     table = np.full((len(nodes) + 1, nodes.shape[1]), np.inf, np.float32)

@@ -35,6 +35,7 @@ class Settings:
     metric: str
     negative_weights: str
     track_topographic_error: bool
+    spread: float | None
 
     def at(self, step: int, n_steps: int) -> tuple[float, float]:
         """The learning rate and sigma of one update. Exponential decay is the paper's Eqs. 2 and 4."""
@@ -100,6 +101,16 @@ def check_threads(n_jobs: Any) -> int:
     return int(n_jobs) if int(n_jobs) > 0 else max(n_cpus + 1 + int(n_jobs), 1)
 
 
+def check_seed(state: Any) -> int:
+    if isinstance(state, Integral) and int(state) >= 0:
+        return int(state)
+    if state is None or isinstance(state, np.random.RandomState):
+        from sklearn.utils import check_random_state  # workers import this module, and need no scikit-learn
+
+        return int(check_random_state(state).randint(2**31 - 1))
+    raise _refuse("random_state", state, "a whole number from 0, a RandomState or None")
+
+
 def check_cache(cache_mb: Any) -> float:
     if not isinstance(cache_mb, Real) or not float(cache_mb) >= 0:
         raise _refuse("cache_mb", cache_mb, "a number of megabytes, zero or more")
@@ -114,6 +125,10 @@ def check_settings(parameters: dict[str, Any]) -> Settings:
         raise _refuse("epochs", epochs, "a whole number, 1 or more")
     if batch_size is not None and not _is_count(batch_size):
         raise _refuse("batch_size", batch_size, "a number of rows, or None for all of them")
+
+    spread = parameters["spread"]
+    if spread is not None and not (isinstance(spread, Real) and 0 < float(spread) < 1):
+        raise _refuse("spread", spread, "above 0 and below 1, or None for a map that does not grow")
 
     schedule = choice("schedule", parameters["schedule"])
     if schedule == "auto":
@@ -140,6 +155,7 @@ def check_settings(parameters: dict[str, Any]) -> Settings:
         metric=choice("metric", parameters["metric"]),
         negative_weights=choice("negative_weights", parameters["negative_weights"]),
         track_topographic_error=_flag("track_topographic_error", parameters["track_topographic_error"]),
+        spread=None if spread is None else float(spread),
     )
 
 

@@ -26,7 +26,7 @@ def make_plan(engine: Engine, settings: Settings) -> Plan:
     if not seen.n_weighted:
         raise MapError("Every sample_weight is zero, or was dropped as negative: no row is left to train on.")
     space = Space.around(seen.low, seen.high, settings.metric)
-    plan = Plan(settings.grid, space, seen, settings.track_topographic_error)
+    plan = Plan(settings.grid, space, seen, settings.track_topographic_error, settings.spread is not None)
     if settings.metric != "mahalanobis":
         return plan
     sums = engine.total(partial(plan.moments, second=False), "moments")[0].sum(axis=0)

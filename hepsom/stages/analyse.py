@@ -1,8 +1,6 @@
 """From the map and the stored samples to results.json."""
 
-import json
 import platform
-import re
 import time
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
@@ -14,17 +12,18 @@ from hepsom.config.card import Card
 from hepsom.config.samples import Stream
 from hepsom.records import Jets
 from hepsom.stages import notes
-from hepsom.stages.clusters import Clustering, find_clusters
+from hepsom.stages.clusters import Clustering
 from hepsom.stages.counting import M_BB_EDGES, Counter
+from hepsom.stages.expectation import Expectation
 from hepsom.stages.features import describe, training_share, uses_tagger
-from hepsom.stages.results import Streams, inputs_key, stored_samples
-from hepsom.stages.train import TrainedMap, load_map
+from hepsom.stages.likelihood import fit_likelihood
+from hepsom.stages.results import Streams, for_yields, inputs_key, stored_samples, write_record
+from hepsom.stages.train import TrainedMap, load_map, training_cpu_seconds
 from hepsom.stats import paper
 from hepsom.stats.quality import cluster_scores, k_means_labels, scored_rows
 from hepsom.stats.results import MapResult, Results, SampleResult, rounded
 from hepsom.stats.search import Search
 from hepsom.stats.yields import Yields
-from hepsom.store.files import write_atomically
 from hepsom.store.folder import Folder
 from hepsom.store.jets import iter_jets
 from hepsom.store.manifest import Manifest
@@ -37,6 +36,7 @@ LIBRARIES = (
     "numba",
     "scipy",
     "scikit-learn",
+    "pyhf",
     "zarr",
     "distributed",
 )
@@ -47,21 +47,25 @@ def analyse(folder: Folder, card: Card) -> Results:
     started = time.process_time()
     stored = stored_samples(folder, card)
     trained = load_map(folder, card)
-    layouts = {name: _layout(folder, _for_yields(streams)) for name, streams in stored.items()}
-    left_out = notes.regions_left_out(
-        card, {name: _variables(card, stored[name], layouts[name]) for name in stored}
-    )
+    layouts = {name: _layout(folder, for_yields(streams)) for name, streams in stored.items()}
+    variables = {name: list(describe(layouts[name], card, for_yields(stored[name]))) for name in stored}
+    left_out = notes.regions_left_out(card, variables)
     regions = [region for region in card.analysis.regions if region not in left_out]
 
-    counter = Counter(folder, card, trained, find_clusters(folder, card, trained))
+    counter = Counter(folder, card, trained)
     yields = {
-        name: counter.yields(_for_yields(streams), streams.get("selected"), regions)
+        name: counter.yields(for_yields(streams), streams.get("selected"), regions)
         for name, streams in stored.items()
     }
     missing = [name for name in card.samples if name not in stored]
     search = Search(yields, {name: card.sample(name).role for name in missing}, card.analysis)
     headline = _headline_region(card.analysis, regions)
     tagger = card.tagging.label if any(map(uses_tagger, layouts.values())) else "none"
+    expectations = {
+        name: Expectation(folder, card, for_yields(stored[name]), yields[name]) for name in stored
+    }
+    reference = search.signal_over_root_background(headline)
+    fitted = fit_likelihood(card, trained, expectations, variables, search.obstacle(), reference)
 
     results = Results(
         luminosity=card.analysis.luminosity,
@@ -82,17 +86,15 @@ def analyse(folder: Folder, card: Card) -> Results:
         headline_region=headline,
         regions={region: search.in_region(region) for region in regions},
         walk=search.walk(headline, tagger) if headline else [],
+        likelihood=fitted.result,
         m_bb_edges=M_BB_EDGES.tolist(),
         samples={name: _sample_result(counter, stored[name], yields[name]) for name in stored},
         map=_map_result(trained, counter.clustering, card.seed),
-        provenance=_provenance(folder, card, stored, time.process_time() - started),
+        provenance=_provenance(folder, card, stored, trained, time.process_time() - started),
     )
-    write_atomically(folder.results_file, _as_json(results))
+    fitted.write_files(folder)
+    write_record(folder.results_file, results)
     return results
-
-
-def _for_yields(streams: Streams) -> Manifest:
-    return streams.get("preselected") or streams["selected"]
 
 
 def _layout(folder: Folder, manifest: Manifest) -> Jets:
@@ -100,16 +102,12 @@ def _layout(folder: Folder, manifest: Manifest) -> Jets:
     return next(iter_jets(folder.root, manifest, batch_rows=1)).take(np.arange(0))
 
 
-def _variables(card: Card, streams: Streams, layout: Jets) -> list[str]:
-    return list(describe(layout, card, _for_yields(streams)))
-
-
 def _headline_region(settings: Analysis, regions: list[str]) -> str | None:
     return next((name for name in (settings.headline_region, "SR-II", *regions) if name in regions), None)
 
 
 def _sample_result(counter: Counter, streams: Streams, yields: Yields) -> SampleResult:
-    manifest, sample = _for_yields(streams), yields.sample
+    manifest, sample = for_yields(streams), yields.sample
     # The paper validates the map on unseen jets of the samples that it was trained on.
     projected = streams["selected"] if manifest.sample in counter.card.map.samples else manifest
     return SampleResult(
@@ -137,7 +135,7 @@ def _sample_result(counter: Counter, streams: Streams, yields: Yields) -> Sample
 def _map_result(trained: TrainedMap, clustering: Clustering, seed: int) -> MapResult:
     som, survey = trained.som, clustering.survey
     rows, columns, features = som.weights_.shape
-    planes = trained.minimum + som.weights_.reshape(-1, features) * (trained.maximum - trained.minimum)
+    planes = trained.unscale(som.weights_.reshape(-1, features))
     chosen = scored_rows(survey.weight, seed)
     subset = survey.rows[chosen].astype(np.float64)
     return MapResult(
@@ -155,6 +153,7 @@ def _map_result(trained: TrainedMap, clustering: Clustering, seed: int) -> MapRe
         weight_planes={
             name: rounded(plane) for name, plane in zip(trained.feature_names, planes.T, strict=True)
         },
+        unborn_nodes=np.flatnonzero(~som.alive_).tolist(),
     )
 
 
@@ -179,7 +178,9 @@ def _is_paper_search(card: Card, regions: list[str]) -> bool:
     )
 
 
-def _provenance(folder: Folder, card: Card, stored: dict[str, Streams], cpu_seconds: float) -> dict[str, Any]:
+def _provenance(
+    folder: Folder, card: Card, stored: dict[str, Streams], trained: TrainedMap, cpu_seconds: float
+) -> dict[str, Any]:
     def made(manifest: Manifest) -> dict[str, Any]:
         sizes = {"generated": manifest.generated, "jets": manifest.rows, "parts": len(manifest.parts)}
         return sizes | {"cpu_seconds": manifest.cpu_seconds} | manifest.provenance
@@ -190,13 +191,14 @@ def _provenance(folder: Folder, card: Card, stored: dict[str, Streams], cpu_seco
     }
     return {
         "folder": str(folder.root),
-        "inputs_key": inputs_key(folder, card, stored),
+        "inputs_key": inputs_key(folder, card.to_table(), stored),
         "seed": card.seed,
         "versions": {"python": platform.python_version()} | {name: _version(name) for name in LIBRARIES},
         "cpu_seconds": {
             "samples": sum(
                 manifest.cpu_seconds for streams in stored.values() for manifest in streams.values()
             ),
+            "training": training_cpu_seconds(folder, trained),
             "analysis": cpu_seconds,
         },
         "samples": samples,
@@ -209,9 +211,3 @@ def _version(library: str) -> str | None:
         return version(library)
     except PackageNotFoundError:
         return None
-
-
-def _as_json(results: Results) -> bytes:
-    """Indented, but with each list of numbers on one line."""
-    text = json.dumps(results.model_dump(mode="json"), indent=1, allow_nan=False)
-    return (re.sub(r"\[\n[-+.,e\d\s]+\]", lambda found: "".join(found[0].split()), text) + "\n").encode()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from hepsom.config.analysis import CLUSTER, Comparison, Multiplicity
 from hepsom.config.card import Card
 from hepsom.physics.selection import passes_lepton_cut, passes_preselection
 from hepsom.records import Columns, Jets
-from hepsom.stages.clusters import Clustering, best_nodes
+from hepsom.stages.clusters import Clustering, best_nodes, find_clusters
 from hepsom.stages.features import (
     describe,
     feature_matrix,
@@ -32,12 +33,21 @@ BATCH_JETS = 20_000
 FITTED_TAGGER = "table3"
 
 
+def held_out_jets(folder: Folder, card: Card, manifest: Manifest) -> Iterator[Jets]:
+    """Batches of the leading jets that did not train the map."""
+    for jets in iter_jets(folder.root, manifest, BATCH_JETS):
+        yield jets.take((jets.columns["rank"] == 0) & ~is_training(jets, card, manifest))
+
+
 @dataclass(frozen=True)
 class Counter:
     folder: Folder
     card: Card
     trained: TrainedMap
-    clustering: Clustering
+
+    @cached_property
+    def clustering(self) -> Clustering:
+        return find_clusters(self.folder, self.card, self.trained)
 
     def yields(self, manifest: Manifest, selected: Manifest | None, regions: list[str]) -> Yields:
         """From `manifest`. `selected` is the sample's stream of that name, if it has one."""
@@ -55,6 +65,7 @@ class Counter:
             generated_weight=self._held_out_weight(manifest),
             heaviest_event=max(sums.largest_weight, self._filtered_weight(manifest)),
             luminosity=settings.luminosity,
+            trigger_efficiency=settings.trigger_efficiency,
             cross_section_fb=cross_section_fb(self.card, manifest),
         )
 
@@ -63,7 +74,7 @@ class Counter:
         names = self.clustering.paper_names
         nodes = np.zeros(len(self.clustering.node_cluster))
         whole, by_cluster, by_name = Sums(), Histogram(), Histogram()
-        for jets in self._held_out(manifest):
+        for jets in held_out_jets(self.folder, self.card, manifest):
             if manifest.stream == "preselected":
                 jets = jets.take(passes_preselection(jets, self.card.preselection))
             columns = describe(jets, self.card, manifest)
@@ -95,14 +106,10 @@ class Counter:
     def _held_out_weight(self, manifest: Manifest) -> float:
         return manifest.sum_weights * (1 - training_share(self.card, manifest))
 
-    def _held_out(self, manifest: Manifest) -> Iterator[Jets]:
-        for jets in iter_jets(self.folder.root, manifest, BATCH_JETS):
-            yield jets.take((jets.columns["rank"] == 0) & ~is_training(jets, self.card, manifest))
-
     def _sums(self, manifest: Manifest, regions: list[str], factorised: bool) -> SampleSums:
         cuts = self.card.preselection
         sums = SampleSums(factorised=factorised, regions={region: RegionSums() for region in regions})
-        for jets in self._held_out(manifest):
+        for jets in held_out_jets(self.folder, self.card, manifest):
             events = Events(jets.columns["event"], jets.columns["weight"])
             preselected = passes_preselection(jets, cuts)
             sums.jet += events.count()

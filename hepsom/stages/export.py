@@ -46,7 +46,7 @@ def chosen_stream(folder: Folder, card: Card, name: str, stream: Stream | None) 
 
 
 def jet_rows(folder: Folder, card: Card, manifest: Manifest) -> Iterator[Columns]:
-    """Batches of the table. `node` and `cluster` are there if the folder holds a map that fits the card."""
+    """Batches of the table. `node`, `cluster` and `anomaly` need a map that fits the card."""
     place = _placement(folder, card)
     taggable = manifest.provenance.get("taggable", True)
     sigma, total = cross_section_fb(card, manifest), manifest.sum_weights
@@ -62,7 +62,7 @@ def jet_rows(folder: Folder, card: Card, manifest: Manifest) -> Iterator[Columns
 def _placement(folder: Folder, card: Card) -> Callable[[Columns], Columns] | None:
     if not folder.map_file.exists():
         return None
-    from hepsom.stages.clusters import best_nodes, node_clusters  # these load scikit-learn
+    from hepsom.stages.clusters import node_clusters  # these load scikit-learn
     from hepsom.stages.train import load_map
 
     try:
@@ -73,7 +73,8 @@ def _placement(folder: Folder, card: Card) -> Callable[[Columns], Columns] | Non
     clusters = node_clusters(folder, card, trained)
 
     def place(columns: Columns) -> Columns:
-        node = best_nodes(trained, feature_matrix(columns, card))
-        return {"node": node, "cluster": clusters[node]}
+        rows = trained.scale(feature_matrix(columns, card))
+        node = trained.som.predict(rows)
+        return {"node": node, "cluster": clusters[node], "anomaly": trained.som.distance(rows)}
 
     return place

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-from hepsom.config.analysis import unknown_variable
 from hepsom.config.card import Card
 from hepsom.errors import ConfigError
 from hepsom.stages.generate import requested_streams
@@ -14,7 +13,7 @@ def check_samples(card: Card, names: Iterable[str]) -> None:
         sample = card.sample(name)
         if sample.process == "files":
             continue
-        if problem := unknown_variable(card.features, card.analysis):
+        if problem := card.unknown_variable():
             raise ConfigError(problem)
         if not requested_streams(card, name):
             raise ConfigError(f"samples.{name} has no size; set `events`, `jets` or `preselected_jets`")

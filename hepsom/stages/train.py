@@ -1,6 +1,8 @@
 """Training the map on the stored jets, and loading it again."""
 
+import json
 import logging
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -13,7 +15,7 @@ from hepsom.som.estimator import SOM
 from hepsom.stages.features import describe, feature_matrix
 from hepsom.stages.samples import stored_streams
 from hepsom.store.features import write_features
-from hepsom.store.files import digest
+from hepsom.store.files import digest, write_atomically
 from hepsom.store.folder import Folder
 from hepsom.store.jets import iter_jets
 from hepsom.store.manifest import Manifest
@@ -40,6 +42,10 @@ class TrainedMap:
         span = self.maximum - self.minimum
         return ((matrix - self.minimum) / np.where(span > 0, span, 1)).astype(np.float32)
 
+    def unscale(self, rows: np.ndarray) -> np.ndarray:
+        span = self.maximum - self.minimum
+        return self.minimum + rows * np.where(span > 0, span, 1)
+
 
 def load_map(folder: Folder, card: Card) -> TrainedMap:
     """The folder's map. One that was trained on other jets or with other settings is refused."""
@@ -65,6 +71,7 @@ def train(folder: Folder, card: Card, cluster: "Cluster") -> TrainedMap:
         pass
     from hepsom.cluster.training import fit_on_cluster
 
+    started = time.process_time()
     minimum, maximum, counts, totals = _survey(folder, card, manifests)
     options = card.map.model_dump(exclude={"samples", "training_fraction"})
     som = SOM(**options, random_state=card.seed, track_topographic_error=True)
@@ -79,12 +86,28 @@ def train(folder: Folder, card: Card, cluster: "Cluster") -> TrainedMap:
 
     log.info("training a %d x %d map on %s jets", *card.map.shape, f"{rows:,}")
     checkpoint = folder.root / f"map-{trained.key}.checkpoint"
+    before = cluster.worker_cpu_seconds()
     fit_on_cluster(som, features, weights, client=cluster.client, checkpoint=checkpoint)
+    on_workers = sum(
+        seconds - before.get(worker, 0) for worker, seconds in cluster.worker_cpu_seconds().items()
+    )
+    # Not in the map's file, which is the same for every run of one card.
+    cost = {"key": trained.key, "cpu_seconds": time.process_time() - started + on_workers}
+    write_atomically(folder.training_file, json.dumps(cost).encode())
     scaler = {"features": list(card.features.names), "minimum": minimum.tolist(), "maximum": maximum.tolist()}
     som.save(folder.map_file, metadata={"key": trained.key, **scaler})
     for leftover in folder.root.glob("map-*.checkpoint"):
         leftover.unlink()
     return trained
+
+
+def training_cpu_seconds(folder: Folder, trained: TrainedMap) -> float | None:
+    """Of the driver and of the workers that stayed to the end. None if that was not recorded for this map."""
+    try:
+        cost = json.loads(folder.training_file.read_bytes())
+        return float(cost["cpu_seconds"]) if cost["key"] == trained.key else None
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
 
 
 def _training_streams(folder: Folder, card: Card) -> list[Manifest]:
@@ -105,7 +128,11 @@ def _map_key(card: Card, manifests: list[Manifest]) -> str:
     return digest(
         {
             "version": TRAINING_VERSION,
-            "card": card.model_dump(mode="json", include={"seed", "features", "map"}),
+            "card": card.model_dump(
+                mode="json",
+                include={"seed", "features", "map"},
+                exclude=None if card.map.spread else {"map": {"spread"}},  # stored maps' keys lack it
+            ),
             "tags": [
                 tagging.taggers[tagging.tagger].model_dump(mode="json"),
                 tagging.min_b_score,

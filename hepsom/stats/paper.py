@@ -1,4 +1,4 @@
-"""The numbers published in arXiv:2503.09247. They are shown beside ours and enter no result."""
+"""Published numbers, from arXiv:2503.09247 unless marked. They are shown beside ours and enter no result."""
 
 CLUSTERS = ("C-1", "C-2", "C-3", "C-4", "C-5", "C-6", "C-7")
 SIGNALS = frozenset({"tw_hbb", "tw_hww", "tw_hzz", "tt_hbb"})
@@ -62,6 +62,10 @@ TOTALS = {
     "SR-II": (127384, 1055.6, {1e-3: 3.8, 5e-4: 1.9, 3e-4: 1.2}),
     "SR-III": (344644.9, 221942.7, {1e-3: 0.7, 5e-4: 0.4, 3e-4: 0.2}),
 }
+
+
+# 95% limits on BR(t -> cH), observed and expected: EPJC 84 (2024) 757, and arXiv:2407.15172.
+EXPERIMENTS = {"ATLAS": (3.4e-4, 2.3e-4), "CMS": (3.7e-4, 3.5e-4)}
 
 
 def cluster_of(n_b: int, n_c: int, n_light: int) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from hepsom.config.samples import Role, Stream
+from hepsom.config.searches import Method
 
 RESULTS_FORMAT = 1
 
@@ -138,6 +139,66 @@ class Step(Record):
     significance: Estimate
 
 
+class Bin(Record):
+    signal: Count
+    """For the card's `signal_branching`."""
+    background: Count
+    samples: dict[str, Count]
+    heavy_flavour_share: float | None
+    """Of the background, in jets with two or more true b subjets."""
+
+
+class Sensitivity(Record):
+    significance: Estimate = Estimate()
+    """Median, for the card's `signal_branching`."""
+    limit: Estimate = Estimate()
+    """Median 95% CLs upper limit on that branching ratio, if there is no signal."""
+    bands: list[float] = []
+    """The limit at -2, -1, 0, 1 and 2 sigma."""
+
+
+class MethodResult(Record):
+    reason: str | None = None
+    """Why there are no numbers, if there are none."""
+    bins: list[Bin] = []
+    """In rising s/b."""
+    edges: list[float] = []
+    """The scores at which the bins after the first start."""
+    signal_over_root_background: Estimate = Estimate()
+    """Of the bins, added in quadrature."""
+    gain: Estimate = Estimate()
+    """That over `LikelihoodResult.reference`."""
+    statistical: Sensitivity = Sensitivity()
+    with_systematics: Sensitivity = Sensitivity()
+    """With the simulation's statistics too."""
+    node_bins: list[list[int]] = []
+    """Of a map: each node's bin, by row and column."""
+    relevance: list[float] = []
+    """Of the supervised map: how much each feature counts."""
+
+
+class Reach(Record):
+    luminosity: float
+    least_background: float
+    """Expected events in the emptiest bin."""
+    statistical: Sensitivity
+    with_systematics: Sensitivity
+
+
+class LikelihoodResult(Record):
+    method: Method
+    """The one that `luminosities` and workspace.json are for."""
+    reason: str | None = None
+    """Why there are no numbers, if there are none."""
+    cuts: list[str] = []
+    features: list[str] = []
+    """Of the supervised map, k-means and the trees."""
+    reference: Estimate = Estimate()
+    """S / sqrt(B) of the cuts of the headline region."""
+    methods: dict[Method, MethodResult] = {}
+    luminosities: list[Reach] = []
+
+
 class Cluster(Record):
     number: int
     content: str
@@ -170,6 +231,8 @@ class MapResult(Record):
     u_matrix: list[float]
     weight_planes: dict[str, list[float]]
     """Each feature in its own units."""
+    unborn_nodes: list[int] = []
+    """Those that a growing map never used."""
 
 
 class Results(Record):
@@ -188,6 +251,7 @@ class Results(Record):
     headline_region: str | None
     regions: dict[str, RegionResult]
     walk: list[Step]
+    likelihood: LikelihoodResult | None = None
     m_bb_edges: list[float]
     samples: dict[str, SampleResult]
     map: MapResult

@@ -28,6 +28,30 @@ class Search:
             paper_convention=self._totals(_as_in_paper(region), None, with_factorised=False),
         )
 
+    def obstacle(self) -> str | None:
+        """Why not even all preselected jets could support a significance, if they could not."""
+
+        def everything(sample: Yields) -> Count:
+            return sample.expected(sample.sums.population)
+
+        return self._objection(
+            *(self._sum(role, everything, with_factorised=False) for role in ("signal", "background"))
+        )
+
+    def signal_over_root_background(self, region: str | None) -> Estimate:
+        if region is None:
+            return Estimate(reason="there is no signal region")
+        signal, background = (
+            self._sum(role, _expected(region), with_factorised=True) for role in ("signal", "background")
+        )
+        if reason := self._objection(signal, background):
+            return Estimate(reason=reason)
+        s, b = signal.value or 0, background.value or 0
+        value = s * self.settings.signal_branching / math.sqrt(b)
+        return Estimate(
+            value=value, error=value * math.hypot((signal.error or 0) / s, (background.error or 0) / b / 2)
+        )
+
     def walk(self, region: str, tagger: str) -> list[Step]:
         """The paper's way of counting, and then one correction at a time."""
         expected, as_in_paper = _expected(region), _as_in_paper(region)

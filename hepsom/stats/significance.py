@@ -29,6 +29,12 @@ def asimov_significance(s: ArrayLike, b: ArrayLike, sigma_b: ArrayLike = 0) -> A
     return z if z.ndim else float(z)
 
 
+def signed_deviance(observed: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """The root of twice the Poisson log-likelihood ratio, positive for an excess."""
+    excess = observed - expected
+    return excess * np.sqrt(_deviance_over_square(excess / expected) / expected)
+
+
 def _deviance_over_square(x: np.ndarray) -> np.ndarray:
     """2 [(1 + x) ln(1 + x) - x] / x^2, by its series where the closed form cancels."""
     small = np.abs(x) < 1e-3

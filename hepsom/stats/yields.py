@@ -48,6 +48,7 @@ class Yields:
     generated_weight: float  # of the events that could have been counted
     heaviest_event: float  # the largest weight to allow for an event that was not seen
     luminosity: float
+    trigger_efficiency: float
     cross_section_fb: float | None
 
     @property
@@ -65,7 +66,15 @@ class Yields:
         return CutFlow(jet=self.jet_efficiency, lepton=lepton, met=met)
 
     def efficiency(self, sums: Sums) -> Count:
-        return efficiency(sums, self.generated_weight)
+        """Of cuts that include the lepton's."""
+        return scaled(efficiency(sums, self.generated_weight), self.trigger_efficiency)
+
+    def events_per_weight(self) -> Count:
+        """What a unit of weight in the `population` stands for. Only a factorised sample's has an error."""
+        if not self.sums.factorised:
+            return self.expected(Sums(events=1, weight=1, square=1)).model_copy(update={"error": 0})
+        preselected = _times(self.efficiency(self.sums.preselected), self.produced())
+        return scaled(preselected, 1 / self.sums.jet.weight if self.sums.jet.weight > 0 else 0)
 
     def expected(self, sums: Sums) -> Count:
         """The events produced x sum of passing weights / sum of generated weights."""
@@ -106,7 +115,7 @@ class Yields:
         produced, sums = self.produced().value, self.sums
         if not sums.factorised or produced is None or self.generated_weight <= 0:
             return None
-        events_per_weight = produced / self.generated_weight
+        events_per_weight = produced * self.trigger_efficiency / self.generated_weight
         unconditional = upper_limit(sums.preselected, self.heaviest_event) * events_per_weight
         if sums.jet.weight <= 0:
             return Bounds(

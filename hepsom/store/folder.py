@@ -31,6 +31,22 @@ class Folder:
         return self.root / "map.npz"
 
     @property
+    def training_file(self) -> Path:
+        return self.root / "training.json"
+
+    @property
+    def supervised_map_file(self) -> Path:
+        return self.root / "supervised_map.npz"
+
+    @property
+    def workspace_file(self) -> Path:
+        return self.root / "workspace.json"
+
+    @property
+    def scan_file(self) -> Path:
+        return self.root / "scan.json"
+
+    @property
     def features_store(self) -> Path:
         return self.root / "features.zarr"
 

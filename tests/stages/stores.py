@@ -96,7 +96,7 @@ def fit(folder, card):
         som.fit(features[:], sample_weight=weights[:])
 
     with mock.patch("hepsom.cluster.training.fit_on_cluster", fit_here):
-        trained = train(folder, card, SimpleNamespace(client=None))
+        trained = train(folder, card, SimpleNamespace(client=None, worker_cpu_seconds=dict))
     folder.write_card(card)
     return trained
 

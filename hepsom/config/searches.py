@@ -1,0 +1,73 @@
+"""Card sections for the searches that use the map itself. Nothing here causes a simulation."""
+
+from typing import Annotated, Literal, get_args
+
+from pydantic import Field, field_validator
+
+from hepsom.config.analysis import Comparison, parse_cut
+from hepsom.config.base import Positive, Probability, Section, Uncertainty
+from hepsom.config.training import Side
+
+Method = Literal["map", "supervised_map", "tag_counts", "k_means", "boosted_trees"]
+METHODS: tuple[Method, ...] = get_args(Method)
+
+
+class TaggingSystematics(Section):
+    """Relative uncertainties of the tagger's rates, each the same for all samples and every pT."""
+
+    b_as_b: Probability = 0.03
+    c_as_b: Probability = 0.15
+    light_as_b: Probability = 0.2
+    c_as_c: Probability = 0.1
+    b_as_c: Probability = 0.15
+    light_as_c: Probability = 0.2
+
+
+class Systematics(Section):
+    normalisation: Uncertainty = 0.1
+    """Relative uncertainty of the rate of each sample that sets no `uncertainty`. They are independent."""
+    heavy_flavour: Probability = 0.3
+    """Relative uncertainty of the background jets that hold two or more true b subjets."""
+    tagging: TaggingSystematics = TaggingSystematics()
+
+
+class Likelihood(Section):
+    enabled: bool = True
+    """Fit bins of falling s/b, for an expected significance and limit."""
+    method: Method = "map"
+    """What ranks the jets: `map`, `supervised_map`, `tag_counts`, `k_means` or `boosted_trees`."""
+    compare: tuple[Method, ...] = METHODS
+    """Methods to show beside it."""
+    cuts: tuple[str, ...] = ()
+    """Only jets that pass these are fitted, which saves time. They are written as a region's."""
+    extra_features: tuple[str, ...] = ("m_bb", "jet_mass", "m_b1x", "m_b2x", "m_bx_min", "m_w")
+    """What the supervised map, k-means and the trees see besides `features.names`."""
+    shape: tuple[Side, Side] = (60, 70)
+    """Rows and columns of the supervised map."""
+    design_fraction: Annotated[float, Field(ge=0.01, le=0.99)] = 0.5
+    """Share of the events that trains the methods and fixes the bins. The others give the result."""
+    max_bins: Annotated[int, Field(ge=1, le=50)] = 10
+    min_effective_events: Annotated[float, Field(ge=1)] = 20
+    """Simulated background events on which each bin must rest."""
+    luminosities: Annotated[tuple[Positive, ...], Field(max_length=50)] = (140, 300, 1000, 3000)
+    """In 1/fb, besides `analysis.luminosity`. The bins stay those of that one."""
+
+    @field_validator("cuts")
+    @classmethod
+    def _check_cuts(cls, cuts: tuple[str, ...]) -> tuple[str, ...]:
+        for cut in cuts:
+            parse_cut(cut)
+        return cuts
+
+    @property
+    def comparisons(self) -> list[Comparison]:
+        return [comparison for cut in self.cuts for comparison in parse_cut(cut)]
+
+
+class Scan(Section):
+    max_cells: Annotated[int, Field(ge=2, le=1000)] = 300
+    """The map is cut into at most so many connected cells, from which the regions are built."""
+    min_effective_events: Annotated[float, Field(ge=1)] = 20
+    """Simulated background events on which each cell must rest."""
+    pseudo_experiments: Annotated[int, Field(ge=100, le=10**7)] = 10_000
+    """No p-value comes out below one over this."""

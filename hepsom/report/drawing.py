@@ -1,0 +1,97 @@
+"""What the report's figures share: the style, panels, and pictures of a map."""
+
+import io
+import math
+import re
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib
+import mplhep
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+
+from hepsom.stats.results import MapResult, Results
+
+SIZES = {"font.size": 12, "axes.labelsize": 13, "axes.titlesize": 13, "legend.fontsize": 11}
+TICKS = {f"{axis}tick.{key}": size for axis in "xy" for key, size in (("major.size", 6), ("minor.size", 3))}
+LABELS = {f"{axis}tick.labelsize": 11 for axis in "xy"}
+
+
+@dataclass(frozen=True)
+class Picture:
+    caption: str
+    png: bytes
+    pdf: bytes
+
+
+Drawing = tuple[Figure, str] | None
+
+
+def draw(figure_of: Callable[[Results], Drawing], results: Results) -> Picture | None:
+    """One figure in the field's style. None if the results hold nothing for it."""
+    style: dict[Any, Any] = (
+        mplhep.style.CMS | SIZES | TICKS | LABELS | {"axes.linewidth": 1, "pdf.fonttype": 42}
+    )
+    with matplotlib.rc_context(style), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        drawing = figure_of(results)
+        if drawing is None:
+            return None
+        figure, caption = drawing
+        stamp = f"hepsom, tagger: {results.tagger}"
+        figure.text(0.995, 0.005, literal(stamp), ha="right", va="bottom", fontsize=8, color="0.4")
+        png, pdf = io.BytesIO(), io.BytesIO()
+        figure.savefig(png, format="png", dpi=110)
+        figure.set_layout_engine("none")  # laying out is most of the cost, and once is enough
+        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    return Picture(caption, png.getvalue(), pdf.getvalue())
+
+
+def new_panels(
+    count: int, across: int, size: tuple[float, float], margin: float = 0
+) -> tuple[Figure, list[Axes]]:
+    across = min(across, count)
+    down = math.ceil(count / across)
+    figure = Figure(figsize=(size[0] * across + margin, size[1] * down + 0.2))
+    figure.set_layout_engine("constrained", rect=(0, 0.025, 1, 0.975))
+    grid = figure.add_gridspec(down, across)
+    return figure, [figure.add_subplot(grid[index]) for index in range(count)]
+
+
+def on_map(found: MapResult, values: Sequence[float]) -> np.ndarray:
+    """A list over nodes in the map's shape, with NaN where a growing map has no node."""
+    grid = np.array(values, dtype=float).ravel()
+    grid[found.unborn_nodes] = np.nan
+    return grid.reshape(found.shape)
+
+
+def show_map(axes: Axes, grid: np.ndarray, title: str, ticks: bool = True, **colours: Any) -> Any:
+    image = axes.imshow(grid, origin="lower", interpolation="none", **colours)
+    axes.set_title(title)
+    axes.minorticks_off()
+    if ticks:
+        axes.set(xlabel="Column", ylabel="Row")
+        axes.locator_params(integer=True)
+    else:
+        axes.set(xticks=[], yticks=[])
+    return image
+
+
+def outline(axes: Axes, numbers: np.ndarray, colour: str) -> None:
+    """Lines between the nodes whose numbers differ."""
+    numbers = np.nan_to_num(numbers.astype(float))
+    upright = [[(x + 0.5, y - 0.5), (x + 0.5, y + 0.5)] for y, x in np.argwhere(np.diff(numbers, axis=1))]
+    level = [[(x - 0.5, y + 0.5), (x + 0.5, y + 0.5)] for y, x in np.argwhere(np.diff(numbers, axis=0))]
+    axes.add_collection(
+        LineCollection(upright + level, colors=colour, linewidths=0.7, capstyle="projecting"), autolim=False
+    )
+
+
+def literal(text: str) -> str:
+    """A user's text, which matplotlib must neither read as a formula nor hide for a leading underscore."""
+    return re.sub("^_", " _", text[:60].replace("$", r"\$").replace("->", "\N{RIGHTWARDS ARROW}"))

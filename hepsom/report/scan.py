@@ -1,0 +1,84 @@
+"""The scan's results, in sentences and tables."""
+
+from hepsom.report.likelihood_tables import METHOD_NAMES, branching
+from hepsom.report.numbers import plain, with_error
+from hepsom.report.table import Table
+from hepsom.stats.results import Results
+from hepsom.stats.scan_results import ScanResult
+
+
+def summarise_scan(scan: ScanResult) -> str:
+    first, *others = sentences(scan)
+    return "\n".join([first, *(f"  {sentence}" for sentence in others)])
+
+
+def sentences(scan: ScanResult) -> list[str]:
+    source = f"sample {scan.data}" if scan.data else "pseudo-data drawn from the background"
+    added = "".join(f", with {events:g} events of {name} injected" for name, events in scan.injected.items())
+    apart = ", ".join(
+        f"{shift.name} {plain(shift.in_region)} against {plain(shift.everywhere)}"
+        for shift in scan.features[:3]
+    )
+    return [
+        f"Scan of {source}{added}: global p {_p_value(scan, scan.global_p)}, local p "
+        f"{_p_value(scan, scan.local_p)}.",
+        f"The most significant of {scan.regions:,} connected regions has {len(scan.nodes):,} nodes and holds "
+        f"{scan.observed:,} events where {with_error(scan.expected)} are expected (z = {scan.z:.2f}).",
+        f"What sets it apart from the whole background, by the mean: {apart}.",
+        f"{scan.events:,} events in {scan.cells} cells, against {scan.simulated_events:,.0f} effective "
+        f"simulated ones, which were scaled by {plain(scan.scale)} to that total. The p-values are from "
+        f"{scan.pseudo_experiments:,} pseudo-experiments that vary the data, the simulation and the "
+        "systematics.",
+        *scan.notes,
+    ]
+
+
+def label(results: Results, name: str) -> str:
+    return results.samples[name].label if name in results.samples else "All signals"
+
+
+def features(scan: ScanResult | None) -> Table:
+    table = Table(
+        "What sets the region apart",
+        "Means of the map's features. The shift is of the background in the region from all of it, in "
+        "standard deviations.",
+        ["Feature", "Background", "Background in the region", "Data in the region", "Shift"],
+    )
+    for shift in scan.features if scan else ():
+        table.add(shift.name, shift.everywhere, shift.in_region, shift.of_data, round(shift.pull, 2))
+    return table
+
+
+def power(results: Results, scan: ScanResult | None) -> Table:
+    table = Table(
+        "What the scan would find",
+        "The preselected signal events at which half of the pseudo-experiments reach a global p-value of "
+        "0.05.",
+        ["Signal", "Events", "Per cent of the data", "The card expects", "Branching ratio"],
+    )
+    for name, curve in scan.power.items() if scan else ():
+        half, expected = curve.events_for_half, curve.expected_events
+        if scan and half:
+            needed = half / expected * branching(results) if expected else None
+            numbers = (half, 100 * half / scan.events, expected, needed)
+            table.add(label(results, name), *(value and float(f"{value:.2g}") for value in numbers))
+    return table
+
+
+def anomaly_scores(results: Results, scan: ScanResult | None) -> Table:
+    table = Table(
+        "Anomaly scores of single jets",
+        "All are trained on the map's training jets. The map's and k-means' are distances to the nearest "
+        "node or centre. The improvement is the largest signal efficiency / sqrt(background efficiency) of "
+        "a cut.",
+        ["Signal", "Score", "AUC", "Significance improvement"],
+    )
+    for name, scores in scan.anomaly_scores.items() if scan else ():
+        for method, found in scores.items():
+            table.add(label(results, name), METHOD_NAMES[method], found.auc, found.improvement)
+    return table
+
+
+def _p_value(scan: ScanResult, p: float) -> str:
+    none_reached_it = p * (scan.pseudo_experiments + 1) < 1.5
+    return f"<= {1 / scan.pseudo_experiments:.2g}" if none_reached_it else f"= {p:.2g}"

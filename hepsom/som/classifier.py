@@ -1,0 +1,191 @@
+"""`SOMClassifier`: a supervised self-organizing map."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from hepsom.som.archive import PathLike, restored, storable
+from hepsom.som.errors import MapError
+from hepsom.som.estimator import SOM
+from hepsom.som.inputs import as_dataset
+from hepsom.som.relevance import improved_scales
+from hepsom.som.settings import check_seed, check_settings
+from hepsom.som.votes import balanced, node_probabilities
+
+MAX_CLASSES = 1000
+# Small maps on few rows find the features' scales, in rounds. Beyond these numbers, rows are drawn by weight.
+PILOT_ROUNDS, PILOT_SIDE, PILOT_EPOCHS = 3, 20, 12
+PILOT_ROWS, SCALE_ROWS, ROWS_A_NODE = 30_000, 10_000, 50
+FIRST_SCALE = 0.7
+_FLOATS = (np.float64, np.float32)
+_STORED = ("classes_", "mean_", "spread_", "relevance_", "node_probabilities_")
+
+
+class SOMClassifier(ClassifierMixin, BaseEstimator):
+    """A map laid out to tell classes apart, whose nodes each hold the class probabilities of their rows.
+
+    Features are standardised, and then stretched by how much they help; they need no scaling beforehand.
+    Every class gets an equal say in where the nodes lie, however rare it is. The rows are held in memory.
+
+    Parameters
+    ----------
+    shape, epochs, random_state, n_jobs, negative_weights : as for `SOM`.
+    learn_relevance : whether to stretch the features. If not, they count equally.
+
+    Attributes
+    ----------
+    classes_ : the labels, in the order of the columns of `predict_proba`.
+    som_ : the `SOM`, in the units of (X - mean_) / spread_ * relevance_.
+    relevance_ : for each feature, the length of one standard deviation in the map's distance.
+    node_probabilities_ : (rows, columns, classes).
+    """
+
+    def __init__(
+        self,
+        shape: tuple[int, int] = (60, 70),
+        epochs: int = 20,
+        random_state: int | np.random.RandomState | None = 0,
+        n_jobs: int | None = 1,
+        *,
+        learn_relevance: bool = True,
+        negative_weights: str = "refuse",
+    ) -> None:
+        self.shape = shape
+        self.epochs = epochs
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.learn_relevance = learn_relevance
+        self.negative_weights = negative_weights
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        grid = check_settings(
+            SOM(self.shape, self.epochs, negative_weights=self.negative_weights).get_params()
+        ).grid
+        random = np.random.default_rng(check_seed(self.random_state))
+        rows, labels, given = self._labelled_rows(X, y, sample_weight)
+        self.classes_, label = np.unique(labels, return_inverse=True)
+        if not 2 <= len(self.classes_) <= MAX_CLASSES:
+            raise MapError(
+                f"y has {len(self.classes_)} class(es) among the rows with weight, "
+                f"but a classifier needs from 2 to {MAX_CLASSES}."
+            )
+        weight = balanced(label, given)
+
+        some, their_weight = _drawn(random, weight, PILOT_ROWS)
+        self.mean_ = np.average(rows[some], axis=0, weights=their_weight)
+        spread = np.sqrt(np.average((rows[some] - self.mean_) ** 2, axis=0, weights=their_weight))
+        self.spread_ = np.where(np.ptp(rows[some], axis=0) > 0, spread, 1)
+        self.relevance_ = np.full(rows.shape[1], FIRST_SCALE)
+        for _ in range(PILOT_ROUNDS if self.learn_relevance else 0):
+            self.relevance_ = self._better_relevance(rows, label, weight, random)
+
+        self.som_ = self._map(
+            self.shape, self.epochs, rows, *_drawn(random, weight, ROWS_A_NODE * grid.n_nodes)
+        )
+        votes = node_probabilities(
+            grid, self.som_.predict(self._placed(rows)), label, weight, len(self.classes_)
+        )
+        votes *= np.bincount(label, given / given.max())
+        self.node_probabilities_ = (votes / votes.sum(axis=1, keepdims=True)).reshape(
+            grid.rows, grid.cols, -1
+        )
+        return self
+
+    def predict_node(self, X: Any) -> np.ndarray:
+        """Each row's best node, as `row * columns + column`."""
+        check_is_fitted(self, "node_probabilities_")
+        try:
+            rows = validate_data(self, X, reset=False, dtype=_FLOATS, ensure_all_finite=False)
+        except ValueError as error:
+            raise MapError(str(error)) from None
+        return self.som_.predict(self._placed(rows))
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """(rows, classes), with the classes as common as they were in training, by weight."""
+        node = self.predict_node(X)
+        return self.node_probabilities_.reshape(-1, len(self.classes_))[node]
+
+    def predict(self, X: Any) -> np.ndarray:
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+    def save(self, path: PathLike) -> None:
+        """Write it as a map with metadata. Nothing is pickled."""
+        check_is_fitted(self, "node_probabilities_")
+        stored = {
+            name: getattr(self, name) for name in (*_STORED, "feature_names_in_") if hasattr(self, name)
+        }
+        self.som_.save(path, {"classifier": stored, "parameters": storable(self.get_params())})
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        som = SOM.load(path)
+        try:
+            kept = som.metadata_
+            loaded = cls(**restored(kept["parameters"]))
+            for name in _STORED:
+                setattr(loaded, name, np.array(kept["classifier"][name]))
+            if "feature_names_in_" in kept["classifier"]:
+                loaded.feature_names_in_ = np.array(kept["classifier"]["feature_names_in_"], dtype=object)
+        except (KeyError, TypeError):
+            raise MapError(f"{path} is a plain map, not a classifier. Open it with SOM.load.") from None
+        loaded.som_, loaded.n_features_in_ = som, som.n_features_in_
+        return loaded
+
+    def _labelled_rows(self, X: Any, y: Any, sample_weight: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Those that have weight."""
+        try:
+            rows, labels = validate_data(self, X, y, dtype=_FLOATS, ensure_all_finite=False)
+            check_classification_targets(labels)
+        except ValueError as error:
+            raise MapError(str(error)) from None
+        weight = as_dataset(rows, sample_weight, self.negative_weights).read((0, len(rows))).weights
+        if not weight.any():
+            raise MapError("Every sample_weight is zero: no row is left to train on.")
+        kept = slice(None) if weight.all() else weight > 0
+        return rows[kept], labels[kept], weight[kept]
+
+    def _standardised(self, rows: np.ndarray) -> np.ndarray:
+        standard = rows - self.mean_.astype(rows.dtype)
+        standard /= self.spread_.astype(rows.dtype)
+        return standard
+
+    def _placed(self, rows: np.ndarray) -> np.ndarray:
+        placed = self._standardised(rows)
+        placed *= self.relevance_.astype(rows.dtype)
+        return placed
+
+    def _map(
+        self, shape: tuple[int, int], epochs: int, rows: np.ndarray, some: np.ndarray, weight: np.ndarray
+    ) -> SOM:
+        som = SOM(shape, epochs, n_jobs=self.n_jobs, init="pca", sigma=(max(max(shape) / 5, 1), 0.7))
+        return som.fit(self._placed(rows[some]), sample_weight=weight)
+
+    def _better_relevance(
+        self, rows: np.ndarray, label: np.ndarray, weight: np.ndarray, random: np.random.Generator
+    ) -> np.ndarray:
+        """Train a small map, and stretch the features so that rows lie nearer to nodes of their class."""
+        side = int(np.clip(np.sqrt(len(rows) / 10), 2, PILOT_SIDE))
+        some, their_weight = _drawn(random, weight, PILOT_ROWS)
+        pilot = self._map((side, side), PILOT_EPOCHS, rows, some, their_weight)
+        node = pilot.predict(self._placed(rows[some]))
+        votes = node_probabilities(pilot.grid_, node, label[some], their_weight, len(self.classes_))
+        # The means of their rows stand for the nodes, as they hold even features that count for nothing.
+        used, node = np.unique(node, return_inverse=True)
+        sums = [np.bincount(node, their_weight * column) for column in self._standardised(rows[some]).T]
+        centres = np.stack(sums, axis=1) / np.bincount(node, their_weight)[:, None]
+        some, their_weight = _drawn(random, weight, SCALE_ROWS)
+        standard = self._standardised(rows[some])
+        return improved_scales(self.relevance_, standard, their_weight, centres, votes[used].T[label[some]])
+
+
+def _drawn(random: np.random.Generator, weight: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """At most so many rows, with weights under which they stand for all."""
+    if len(weight) <= most:
+        return np.arange(len(weight)), weight
+    passed = np.cumsum(weight)
+    rows, copies = np.unique(np.searchsorted(passed, random.random(most) * passed[-1]), return_counts=True)
+    return rows, copies.astype(np.float64)

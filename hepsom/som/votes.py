@@ -1,0 +1,44 @@
+"""From the labelled rows that each node won to its class probabilities."""
+
+import numpy as np
+
+from hepsom.som.grid import Grid
+
+WIDTHS = (0.3, 0.45, 0.6, 0.8, 1.1, 1.5, 2.2, 3.0)  # in grid steps
+# A node with no rows near it takes after a wider area, and no class is ever impossible.
+WIDER, SHARE_OF_WIDER, FLOOR_IN_ROWS = 3, 0.003, 0.001
+
+
+def balanced(label: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Weights that average 1, and add up to the same for every class that has any."""
+    totals = np.bincount(label, weight)
+    return weight / np.where(totals > 0, totals, 1)[label] * (len(weight) / np.count_nonzero(totals))
+
+
+def class_sums(
+    group: np.ndarray, groups: int, label: np.ndarray, weight: np.ndarray, classes: int
+) -> np.ndarray:
+    """(groups, classes): the weight of each class in each group."""
+    return np.bincount(group * classes + label, weight, groups * classes).reshape(groups, classes)
+
+
+def node_probabilities(
+    grid: Grid, node: np.ndarray, label: np.ndarray, weight: np.ndarray, classes: int
+) -> np.ndarray:
+    """(nodes, classes), from the rows in a Gaussian neighbourhood of each node.
+
+    Its width is the one that best predicts each row's label from all the other rows.
+    """
+    sums, floor = class_sums(node, grid.n_nodes, label, weight, classes), FLOOR_IN_ROWS * weight.mean()
+    own, cell = weight * (1 + SHARE_OF_WIDER), node * classes + label
+
+    def loss(votes: np.ndarray) -> float:
+        right, cast = votes.take(cell) - own, votes.sum(axis=1).take(node) - own
+        return -(weight * np.log(np.maximum(right, floor) / np.maximum(cast, floor))).sum()
+
+    candidates = (
+        grid.smooth(sums, width) + SHARE_OF_WIDER * grid.smooth(sums, WIDER * width) + floor
+        for width in WIDTHS
+    )
+    votes = min(candidates, key=loss)
+    return votes / votes.sum(axis=1, keepdims=True)
