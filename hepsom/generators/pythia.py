@@ -1,6 +1,7 @@
 """Starting Pythia: settings, random state and its printed output."""
 
 import contextlib
+import functools
 import os
 import sys
 import tempfile
@@ -47,7 +48,7 @@ class Console:
 def configured_pythia(settings: Iterable[str], console: Console) -> pythia8mc.Pythia:
     """Pythia with the settings read, before `init`."""
     with console.catching():
-        pythia = pythia8mc.Pythia("", False)
+        pythia = pythia8mc.Pythia(_data_folder(), False)
         # Print:quiet would also hide the errors.
         for setting in ("Print:quiet = on", "Print:errors = on", *settings):
             if not pythia.readString(setting):
@@ -55,6 +56,16 @@ def configured_pythia(settings: Iterable[str], console: Console) -> pythia8mc.Py
                     f"Pythia does not accept the setting {setting!r}; check it against Pythia's manual"
                 )
     return pythia
+
+
+@functools.cache
+def _data_folder() -> str:
+    """The installed Pythia's own tables, which it misses after `pip install --user` or `--target`."""
+    for parent in Path(pythia8mc.__file__).resolve().parents:
+        if (folder := parent / "share" / "Pythia8" / "xmldoc").is_dir():
+            os.environ["PYTHIA8DATA"] = str(folder)  # a site's modules may have set it to another version's
+            return str(folder)
+    return ""
 
 
 def initialise(pythia: pythia8mc.Pythia, seed: int, console: Console) -> None:

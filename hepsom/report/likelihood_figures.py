@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 from hepsom.report.drawing import Drawing, literal, new_panels, on_map, show_map
 from hepsom.report.likelihood_tables import METHOD_NAMES, PROJECTION, branching, fitted, limited_quantity
 from hepsom.report.numbers import percent
-from hepsom.report.search_tables import has_paper_samples
+from hepsom.report.search_tables import has_paper_signal
 from hepsom.stats import paper
 from hepsom.stats.results import Results
 
@@ -97,7 +97,7 @@ def reach(results: Results) -> Drawing:
             luminosity, np.array([it.limit.value for it in each], float), "ko" + style, ms=4, label=label
         )
     caption = "The expected significance and 95% CLs limit against luminosity."
-    if has_paper_samples(results):
+    if has_paper_signal(results):
         for colour, (name, (seen, _)) in zip(("C0", "C2"), paper.EXPERIMENTS.items(), strict=True):
             right.axhline(seen, color=colour, linestyle=":", label=f"{name}, observed")
         right.set_title(PROJECTION.capitalize(), fontsize=11)
@@ -107,6 +107,8 @@ def reach(results: Results) -> Drawing:
     right.set_ylim(top=right.get_ylim()[1] * 3)
     for axes in (left, right):
         axes.set(xlabel=r"Luminosity [fb$^{-1}$]", xscale="log")
+        axes.set_xticks(luminosity, [f"{value:g}" for value in luminosity])
+        axes.set_xticks([], minor=True)
     left.legend(loc="upper left")
     right.legend(ncols=2, fontsize=9, loc="upper right")
     return figure, caption

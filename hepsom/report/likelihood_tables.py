@@ -1,7 +1,7 @@
 """The likelihood's results, in sentences and tables."""
 
 from hepsom.report.numbers import percent, with_error
-from hepsom.report.search_tables import has_paper_samples
+from hepsom.report.search_tables import has_paper_signal
 from hepsom.report.table import Cell, Table
 from hepsom.stats import paper
 from hepsom.stats.results import Estimate, LikelihoodResult, Results, Sensitivity
@@ -28,7 +28,7 @@ def branching(results: Results) -> float:
 
 
 def limited_quantity(results: Results) -> str:
-    if has_paper_samples(results):
+    if has_paper_signal(results):
         return "BR(t -> cH)"
     return "the signal strength" if branching(results) == 1 else "the branching ratio"
 
@@ -60,7 +60,7 @@ def sentences(results: Results) -> list[str]:
             f"Up to {max(few):g}/fb a bin expects under {FEW_EVENTS} background events, "
             "so the asymptotic formulae are only a guide there."
         )
-    if has_paper_samples(results):
+    if has_paper_signal(results):
         published = (
             f"{name} {seen:.1e} ({expected:.1e})" for name, (seen, expected) in paper.EXPERIMENTS.items()
         )
@@ -97,7 +97,7 @@ def luminosities(results: Results) -> Table:
         "Against luminosity",
         f"In the bins chosen for {results.luminosity:g}/fb. The last columns are the range of the limit with "
         "systematics in 68% of experiments.",
-        ["Luminosity, 1/fb", *_SENSITIVITY, "-1 sigma", "+1 sigma"],
+        ["Luminosity, 1/fb", *_SENSITIVITY, "From", "To"],
     )
     for reach in found.luminosities if found else ():
         band: list[Cell] = [float(f"{edge:.3g}") for edge in reach.with_systematics.bands[1::2]]

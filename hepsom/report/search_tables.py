@@ -18,9 +18,14 @@ def bounded_samples(results: Results) -> dict[str, SampleResult]:
     return {name: sample for name, sample in results.samples.items() if sample.factorised}
 
 
-def has_paper_samples(results: Results) -> bool:
-    """Whether the paper's convention is of any interest."""
+def has_paper_signal(results: Results) -> bool:
     return not paper.SIGNALS.isdisjoint(results.samples)
+
+
+def has_paper_samples(results: Results) -> bool:
+    """Whether the paper's convention is of any interest. It has no meaning for backgrounds that it lacks."""
+    backgrounds = {name for name, sample in results.samples.items() if sample.role == "background"}
+    return has_paper_signal(results) and backgrounds <= paper.BACKGROUNDS
 
 
 def significance(results: Results) -> Table:

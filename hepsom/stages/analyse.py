@@ -170,6 +170,7 @@ def _is_paper_search(card: Card, regions: list[str]) -> bool:
             for name in (paper.SIGNALS | paper.BACKGROUNDS) - {"qcd"}
         )
         and (card.jets, card.preselection) == (usual.jets, usual.preselection)
+        and card.analysis.trigger_efficiency == 1
         and (card.generation.energy, card.analysis.luminosity)
         == (usual.generation.energy, usual.analysis.luminosity)
         and all(

@@ -10,8 +10,10 @@ from hepsom.config.analysis import Comparison
 from hepsom.config.card import Card
 from hepsom.physics.selection import passes_preselection
 from hepsom.records import Columns, take_rows
-from hepsom.stages.counting import held_out_jets
+from hepsom.stages.counting import Counter, held_out_jets
 from hepsom.stages.features import tag_outcomes, uniform_for
+from hepsom.stages.results import for_yields, stored_samples
+from hepsom.stages.train import TrainedMap
 from hepsom.stats.counting import passes_cuts
 from hepsom.stats.yields import Yields
 from hepsom.store.folder import Folder
@@ -61,3 +63,12 @@ class Expectation:
                 wanted &= passes_preselection(jets, self.card.preselection)
             for columns in tag_outcomes(jets.take(wanted), self.card, self.manifest, tagging, varied=varied):
                 yield take_rows(columns, passes_cuts(columns, cuts)) if cuts else columns
+
+
+def expectations(folder: Folder, card: Card, trained: TrainedMap) -> dict[str, Expectation]:
+    """Of every stored sample, counted anew."""
+    counter = Counter(folder, card, trained)
+    manifests = {name: for_yields(streams) for name, streams in stored_samples(folder, card).items()}
+    return {
+        name: Expectation(folder, card, it, counter.yields(it, None, [])) for name, it in manifests.items()
+    }

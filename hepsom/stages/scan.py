@@ -14,15 +14,15 @@ from hepsom.errors import ConfigError, StoreError
 from hepsom.seeds import random_stream
 from hepsom.som.engines import add_up
 from hepsom.stages.anomaly import Mixture, anomaly_scores
-from hepsom.stages.counting import Counter
-from hepsom.stages.expectation import Expectation
+from hepsom.stages.expectation import Expectation, expectations
 from hepsom.stages.occupancy import Occupancy, expected_occupancy, observed_occupancy
-from hepsom.stages.results import for_yields, inputs_key, stored_samples, write_record
+from hepsom.stages.results import inputs_key, stored_samples, write_record
 from hepsom.stages.train import TrainedMap, load_map
-from hepsom.stats.regions import find_cells, find_patches
+from hepsom.stats.regions import Patches, find_cells, find_patches
 from hepsom.stats.results import Estimate, rounded
-from hepsom.stats.scan import Scanner
+from hepsom.stats.scan import Excess, Scanner
 from hepsom.stats.scan_results import FeatureShift, Power, ScanResult
+from hepsom.stats.spectra import Spectrum
 from hepsom.store.folder import Folder
 
 log = logging.getLogger(__name__)
@@ -31,6 +31,7 @@ SIGNAL = "signal"  # stands for all signal samples together
 POWER_TRIALS = 500
 POWER_SIGMAS = (0, 1, 1.5, 2, 2.5, 3, 3.5, 4, 5, 6, 8)
 MOST_INJECTED = 1e12
+LEAST_CELLS = 4
 
 
 @dataclass(frozen=True)
@@ -69,106 +70,64 @@ def check_request(folder: Folder, card: Card, request: Request) -> str | None:
 
 def scan(folder: Folder, card: Card, request: Request) -> ScanResult:
     data = check_request(folder, card, request)
-    stored, trained = stored_samples(folder, card), load_map(folder, card)
-    counter = Counter(folder, card, trained)
-    samples = {
-        name: Expectation(folder, card, for_yields(streams), counter.yields(for_yields(streams), None, []))
-        for name, streams in stored.items()
-    }
-    notes = [
-        f"{name} is not in the background: none of its events passes the preselection."
-        for name, sample in samples.items()
-        if sample.yields.sample.role == "background" and not sample.yields.sums.preselected.events
-    ]
-    background = _mixture(samples, "background")
-    signals = {SIGNAL: _mixture(samples, "signal")} | {
-        name: [(sample, sample.events_per_weight or 1)]
-        for name, sample in samples.items()
-        if sample.yields.sums.preselected.weight > 0
-        and (name in request.injected or (sample.yields.sample.role == "control" and name != data))
-    }
-    signals = {name: mixture for name, mixture in signals.items() if mixture}
-    if empty := request.injected.keys() - signals.keys():
-        raise StoreError(f"--inject: {', '.join(empty)} has no preselected event; generate more")
+    trained, settings = load_map(folder, card), card.scan
+    samples = expectations(folder, card, trained)
+    background, signals = _mixture(samples, "background"), _signals(samples, request, data)
 
     log.info("filling the map")
-    settings, nodes = card.scan, trained.som.weights_.reshape(-1, len(trained.feature_names))
-    patches = find_patches(nodes, trained.som.neighbours(), settings.max_cells)
-
-    def filled(mixture: Mixture) -> dict[str, Occupancy]:
-        return {
-            it.manifest.sample: expected_occupancy(it, trained, patches).scaled(factor)
-            for it, factor in mixture
-        }
-
-    by_sample = filled(background)
-    simulated = add_up(by_sample.values()).spectrum.total_effective_events if by_sample else 0
-    if simulated < 4 * settings.min_effective_events:
-        raise StoreError(
-            f"the background has {simulated:.0f} effective preselected events that did not train the map, "
-            f"and a scan needs {4 * settings.min_effective_events:g}; add events"
-        )
-    whole = add_up(by_sample.values())
-    cells = find_cells(patches, whole.spectrum, settings.max_cells, settings.min_effective_events)
-    spectra = {
-        name: add_up(filled(mixture).values()).spectrum.merged(cells.of_patch)
+    patches = find_patches(trained.som.weights_, trained.som.neighbours(), settings.max_cells)
+    model = _Background(card, trained, patches, background)
+    observed = observed_occupancy(samples[data], trained, patches) if data else None
+    expected = {
+        name: model.in_cells(add_up(model.filled(mixture).values())).expected
         for name, mixture in signals.items()
     }
-    shares = {
-        name: spectrum.expected.clip(min=0) / spectrum.expected.clip(min=0).sum()
-        for name, spectrum in spectra.items()
-    }
+    shares = {name: events.clip(min=0) / events.clip(min=0).sum() for name, events in expected.items()}
 
-    def scanner_for(total: float) -> Scanner:
-        templates = {name: occupancy.spectrum.merged(cells.of_patch) for name, occupancy in by_sample.items()}
-        return Scanner(
-            templates, {name: samples[name].uncertainty for name in templates}, cells.regions, total
-        )
-
+    regions, random = model.cells.regions, random_stream(card.seed, "scan")
     log.info(
         "scanning %s regions in %s pseudo-experiments",
-        f"{cells.regions.shape[0]:,}",
+        f"{regions.shape[0]:,}",
         f"{settings.pseudo_experiments:,}",
     )
-    random = random_stream(card.seed, "scan")
     with threadpool_limits(1):  # the last digits depend on the order of sums
-        observed = observed_occupancy(samples[data], trained, patches) if data else None
-        if observed:
-            counts = observed.spectrum.merged(cells.of_patch).expected
-        else:
-            counts = scanner_for(whole.spectrum.expected.sum()).pseudo_data(1, random)[0]
-        plain_events = counts.sum()
-        for name, events in request.injected.items():
-            counts = counts + random.poisson(events * shares[name])
-        if not plain_events:
+        counts = (
+            model.in_cells(observed).expected if observed else model.scanner(model.events).pseudo_data(random)
+        )
+        if not counts.sum():
             raise StoreError(
                 f"no event of {data or 'the pseudo-data'} passes the preselection; loosen it, or add events"
             )
-        scanner = scanner_for(counts.sum())
+        size = counts.sum() / model.events if data else 1
+        counts = counts + sum(
+            random.poisson(events * shares[name]) for name, events in request.injected.items()
+        )
+        scanner = model.scanner(counts.sum())
         excess = scanner.scan(counts, settings.pseudo_experiments, random)
-        size = plain_events / whole.spectrum.expected.sum() if data else 1
-        normalised = all(sample.events_per_weight for sample, _ in background)
-        power = {
-            name: _power(scanner, shares[name], excess.largest, random).model_copy(
-                update={"expected_events": spectra[name].expected.sum() * size}
-                if normalised
-                and all(it.yields.sample.role == "signal" and it.events_per_weight for it, _ in mixture)
-                else {}
+        power = {}
+        for name, mixture in signals.items():
+            known = all(
+                it.events_per_weight and it.yields.sample.role != "control" for it, _ in background + mixture
             )
-            for name, mixture in signals.items()
-        }
+            power[name] = _power(
+                scanner, shares[name], excess, expected[name].sum() * size if known else None, random
+            )
 
-    in_region = cells.regions[[excess.region]].toarray()[0] > 0
-    cell_of_node = cells.of_patch[patches.of_node]
+    in_region = regions[[excess.region]].toarray()[0] > 0
+    cell_of_node = model.cells.of_patch[patches.of_node]
     result = ScanResult(
         data=data,
         injected=dict(request.injected),
         events=counts.sum(),
-        simulated_events=simulated,
+        simulated_events=model.whole.spectrum.total_effective_events,
         scale=scanner.scale,
-        notes=notes,
+        notes=[
+            f"{name} is not in the background: none of its events passes the preselection."
+            for name, sample in samples.items()
+            if sample.yields.sample.role == "background" and name not in model.by_sample
+        ],
         cells=len(counts),
-        regions=cells.regions.shape[0],
+        regions=regions.shape[0],
         pseudo_experiments=settings.pseudo_experiments,
         nodes=np.flatnonzero(in_region[cell_of_node] & trained.som.alive_.ravel()).tolist(),
         observed=counts[in_region].sum(),
@@ -176,15 +135,62 @@ def scan(folder: Folder, card: Card, request: Request) -> ScanResult:
         z=excess.z,
         local_p=excess.local_p,
         global_p=excess.global_p,
-        features=_feature_shifts(trained, whole, observed, in_region[cells.of_patch]),
+        features=_feature_shifts(trained, model.whole, observed, in_region[model.cells.of_patch]),
         node_pulls=rounded(scanner.cell_pulls(counts, excess.fitted)[cell_of_node]),
         largest_z=rounded(np.percentile(excess.largest, range(101))),
         power=power,
         anomaly_scores=anomaly_scores(folder, card, trained, background, signals),
-        provenance={"inputs_key": inputs_key(folder, card.to_table(), stored), "card": card.to_table()},
+        provenance={
+            "inputs_key": inputs_key(folder, card.to_table(), stored_samples(folder, card)),
+            "card": card.to_table(),
+        },
     )
     write_record(folder.scan_file, result)
     return result
+
+
+class _Background:
+    """The background on the map, and the cells that it can support."""
+
+    def __init__(self, card: Card, trained: TrainedMap, patches: Patches, mixture: Mixture) -> None:
+        self._trained, self._patches = trained, patches
+        self._uncertainties = {sample.manifest.sample: sample.uncertainty for sample, _ in mixture}
+        self.by_sample = self.filled(mixture)
+        least = card.scan.min_effective_events
+        simulated = add_up(self.by_sample.values()).spectrum.total_effective_events if mixture else 0
+        if simulated < LEAST_CELLS * least:
+            raise StoreError(
+                f"the background has {simulated:.0f} effective preselected events that did not train the "
+                f"map, and a scan needs {LEAST_CELLS * least:g}; add events"
+            )
+        self.whole = add_up(self.by_sample.values())
+        self.events = self.whole.spectrum.expected.sum()
+        self.cells = find_cells(patches, self.whole.spectrum, card.scan.max_cells, least)
+
+    def filled(self, mixture: Mixture) -> dict[str, Occupancy]:
+        return {
+            sample.manifest.sample: expected_occupancy(sample, self._trained, self._patches).scaled(factor)
+            for sample, factor in mixture
+        }
+
+    def in_cells(self, occupancy: Occupancy) -> Spectrum:
+        return occupancy.spectrum.merged(self.cells.of_patch)
+
+    def scanner(self, events: float) -> Scanner:
+        spectra = {name: self.in_cells(occupancy) for name, occupancy in self.by_sample.items()}
+        return Scanner(spectra, self._uncertainties, self.cells.regions, events)
+
+
+def _signals(samples: Mapping[str, Expectation], request: Request, data: str | None) -> dict[str, Mixture]:
+    """All signal samples together, each control sample, and any other that is injected."""
+    signals = {SIGNAL: together} if (together := _mixture(samples, "signal")) else {}
+    for name, sample in samples.items():
+        wanted = name in request.injected or (sample.yields.sample.role == "control" and name != data)
+        if wanted and sample.yields.sums.preselected.weight > 0:
+            signals[name] = [(sample, sample.events_per_weight or 1)]
+    if empty := request.injected.keys() - signals.keys():
+        raise StoreError(f"--inject: {', '.join(empty)} has no preselected event; generate more")
+    return signals
 
 
 def _mixture(samples: Mapping[str, Expectation], role: str) -> Mixture:
@@ -200,14 +206,18 @@ def _mixture(samples: Mapping[str, Expectation], role: str) -> Mixture:
     return [(sample, sample.events_per_weight or 1) for sample in chosen]
 
 
-def _power(scanner: Scanner, shares: np.ndarray, largest: np.ndarray, random: np.random.Generator) -> Power:
+def _power(
+    scanner: Scanner, shares: np.ndarray, excess: Excess, expected: float | None, random: np.random.Generator
+) -> Power:
     events = scanner.events_for_one_sigma(shares) * np.array(POWER_SIGMAS)
-    found = np.array([scanner.power(count * shares, largest, POWER_TRIALS, random) for count in events])
+    found = np.array(
+        [scanner.power(count * shares, excess.largest, POWER_TRIALS, random) for count in events]
+    )
     return Power(
         events=rounded(events),
         found=[Estimate(value=share, error=math.sqrt(share * (1 - share) / POWER_TRIALS)) for share in found],
         events_for_half=np.interp(0.5, np.maximum.accumulate(found), events) if found.max() >= 0.5 else None,
-        expected_events=None,
+        expected_events=expected,
     )
 
 

@@ -29,7 +29,8 @@ class Cells(NamedTuple):
 
 
 def find_patches(nodes: np.ndarray, neighbours: Sequence[np.ndarray], max_cells: int) -> Patches:
-    """`nodes` is (nodes, features)."""
+    """`nodes` is a map's weights, with the features last."""
+    nodes = nodes.reshape(len(neighbours), -1)
     ends = (
         np.repeat(np.arange(len(nodes)), [len(around) for around in neighbours]),
         np.concatenate(neighbours),

@@ -70,13 +70,15 @@ class Scanner:
         """The z of each cell by itself. They are the first regions."""
         return self._z(counts[None], fitted[None])[0, : len(counts)]
 
-    def pseudo_data(
-        self, trials: int, random: np.random.Generator, signal: np.ndarray | float = 0
-    ) -> np.ndarray:
+    def _counts(self, trials: int, random: np.random.Generator, signal: np.ndarray | float = 0) -> np.ndarray:
         """(trials, cells) counts, each trial with its own values of the nuisances."""
         rates = (1 + self._rate_errors) ** random.standard_normal((trials, len(self._rates)))
         means = rates @ self._rates + random.standard_normal((trials, len(self._shapes))) @ self._shapes
         return random.poisson(np.maximum(means + signal, 0)).astype(np.float64)
+
+    def pseudo_data(self, random: np.random.Generator) -> np.ndarray:
+        """Counts from a world that differs from the simulation as much as its errors allow."""
+        return self._counts(1, random, self._simulated_again(1, random) - self.background.expected)[0]
 
     def power(
         self, signal: np.ndarray, largest: np.ndarray, trials: int, random: np.random.Generator
@@ -96,7 +98,7 @@ class Scanner:
         found = []
         for first in range(0, trials, TRIALS_AT_ONCE):
             size = min(TRIALS_AT_ONCE, trials - first)
-            counts = self.pseudo_data(size, random, signal)
+            counts = self._counts(size, random, signal)
             z = self._z(counts, self._fitted(counts, self._simulated_again(size, random)))
             found.append((z.max(axis=1), z[:, region].copy()))
         largest, there = np.concatenate(found, axis=1)

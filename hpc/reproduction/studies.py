@@ -18,7 +18,7 @@ from hepsom.stats import paper
 from hepsom.stats.counting import Events, passes_cuts, share
 from hepsom.store.folder import Folder
 from hepsom.store.jets import read_jets
-from hpc.reproduction.tables import Rows
+from hpc.pages import Rows
 
 SEEDS = range(1, 6)
 

@@ -1,14 +1,10 @@
 """The tables of docs/reproduction.md that follow from the results with the stated and the fitted tagger."""
 
-from collections.abc import Iterable, Iterator
-
 from hepsom.config.card import load_card
 from hepsom.report.numbers import limit, percent, times
-from hepsom.report.table import Cell
 from hepsom.stats import paper
 from hepsom.stats.results import Results
-
-Rows = Iterator[Iterable[Cell]]
+from hpc.pages import Rows
 
 
 def sizes(stated: Results, _: Results) -> Rows:

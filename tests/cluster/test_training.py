@@ -229,3 +229,10 @@ def test_a_worker_killed_in_mid_round_changes_nothing(stored, tmp_path, monkeypa
             fit_on_cluster(make(), zarr.open_array("x"), zarr.open_array("w"), client=client)
         )
         assert not victim.is_alive()
+
+
+def test_a_growing_map_is_the_same_on_workers(client):
+    som = make(shape=(12, 12), epochs=12, spread=0.01)
+    fit_on_cluster(som, da.from_array(X, chunks=(2000, 6)), da.from_array(WEIGHTS), client=client)
+    assert 4 < som.alive_.sum() < 144
+    assert_as_in_one_process(som)

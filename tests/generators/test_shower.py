@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -7,6 +11,7 @@ from hepsom.generators.processes import shower_process
 from hepsom.generators.pythia import Console, configured_pythia, initialise
 from hepsom.generators.shower import Shower
 from hepsom.seeds import random_stream
+from hepsom.stages.simulate import simulate
 
 NO_MPI = "generation.multiparton_interactions=false"
 DIJETS = ["HardQCD:all = on", "PhaseSpace:pTHatMin = 350", "PartonLevel:MPI = off"]
@@ -83,3 +88,26 @@ def test_pythias_silent_failures_are_errors(settings, message, capfd):
     with pytest.raises(ConfigError, match=message):
         list(Shower(settings, 10, 1))
     assert capfd.readouterr().out == ""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "events"), [("wjets", 9000), ("tth", 7000)])
+def test_a_filtered_pythia_process_keeps_its_rate_of_jets(name, events):
+    found = []
+    for filters in ("true", "false"):
+        card = load_card("reach", [NO_MPI, f"generation.filters={filters}"])
+        jets, tally = simulate(card, name, "selected", events, 3)
+        weight = jets.columns["weight"] * tally.cross_section_fb / tally.sum_weights
+        found.append(
+            (weight.sum(), np.linalg.norm(weight), tally.cross_section_fb, jets.columns["weight"].max())
+        )
+    (filtered, error, sigma, heaviest), (plain, plain_error, plain_sigma, _) = found
+    assert heaviest > 1
+    assert filtered == pytest.approx(plain, abs=3 * np.hypot(error, plain_error))
+    assert sigma == pytest.approx(plain_sigma, rel=0.04)
+
+
+def test_pythia_uses_its_own_tables_whatever_the_environment_says(tmp_path):
+    script = "from hepsom.generators.pythia import *; configured_pythia(['Tune:pp = 14'], Console())"
+    environment = os.environ | {"PYTHIA8DATA": str(tmp_path)}
+    assert subprocess.run([sys.executable, "-c", script], env=environment).returncode == 0

@@ -27,6 +27,9 @@ def literal_features(subjets, tags, fit):
         j = [max(pair, key=lambda subjet: subjet.pt)]
     else:
         j = light
+    x = c[:1] or [subjet for subjet in subjets if not any(subjet is tagged for tagged in b[:2])][:1]
+    with_x = [(tagged + x[0]).mass for tagged in b[:2] if x]
+    pairs = [(one + other).mass for one, other in itertools.combinations(subjets, 2)]
     return {
         "n_b": len(b),
         "n_c": len(c),
@@ -40,6 +43,10 @@ def literal_features(subjets, tags, fit):
         "dx_bj": 1 - (b[0] + j[0]).mass / jet.mass if b and j else 0,
         "dx_cb": 1 - (c[0] + b[0]).mass / jet.mass if c and b else 0,
         "m_bb": (b[0] + b[1]).mass if b[1:] else 0,
+        "m_b1x": with_x[0] if with_x else 0,
+        "m_b2x": with_x[1] if with_x[1:] else 0,
+        "m_bx_min": min(with_x, default=0),
+        "m_w": min(pairs, key=lambda mass: abs(mass - fit.w_mass), default=0),
     }
 
 

@@ -10,11 +10,19 @@ from hepsom.report.page import FIGURES, build_tables
 from hepsom.report.summary import headline, summarise
 from hepsom.stages.analyse import analyse
 from hepsom.stages.report import write_report
+from hepsom.stages.results import read_scan
+from hepsom.stages.scan import Request, scan
 from tests.stages.stores import DROPPED, fit, real_jets, search_folder, store
 
 LABEL = r"<script>x</script> $\nosuch$"
 OFFLINE = ("gpu", "quic", "background-networking", "component-update", "sync")
-SETTINGS = ["map.shape=[14, 16]", "map.epochs=12", f"samples.tw_hbb.label='{LABEL}'"]
+SETTINGS = [
+    "map.shape=[14, 16]",
+    "map.epochs=12",
+    "likelihood={shape=[12, 12], luminosities=[300]}",
+    "scan.pseudo_experiments=200",
+    f"samples.tw_hbb.label='{LABEL}'",
+]
 
 
 class Page(HTMLParser):
@@ -38,6 +46,7 @@ def reported(tmp_path_factory):
     for name in DROPPED:
         store(folder, card, name, real_jets("tw_hbb"), "preselected")
     results = analyse(folder, card)
+    scan(folder, card, Request())
     write_report(folder)
     return folder, results
 
@@ -45,8 +54,8 @@ def reported(tmp_path_factory):
 def test_the_page_is_self_contained_and_users_text_stays_text(reported):
     folder, results = reported
     page = Page(folder.report_file.read_text(encoding="utf-8"))
-    assert page.tags.count("img") == len(FIGURES)
-    assert page.tags.count("table") == len(build_tables(results))
+    assert page.tags.count("img") == len(FIGURES) + 2
+    assert page.tags.count("table") == len(build_tables(results, read_scan(folder)))
     assert all(link.startswith(("#", "data:image/png;base64,")) for link in page.links)
     assert "script" not in page.tags
     assert LABEL in page.text
@@ -59,7 +68,9 @@ def test_figures_and_tables_are_saved_beside_it(reported):
     for name in FIGURES:
         assert (folder.root / "figures" / f"{name}.pdf").read_bytes().startswith(b"%PDF")
         assert (folder.root / "figures" / f"{name}.png").read_bytes().startswith(b"\x89PNG")
-    assert {path.stem for path in (folder.root / "tables").glob("*.tex")} == set(build_tables(results))
+    assert {path.stem for path in (folder.root / "tables").glob("*.tex")} == set(
+        build_tables(results, read_scan(folder))
+    )
     with (folder.root / "tables" / "significance.csv").open(newline="") as file:
         (row,) = (row for row in csv.DictReader(file) if (row["Region"], row["BR"]) == ("SR-II", "0.05%"))
     totals = results.regions["SR-II"].expected
@@ -76,7 +87,8 @@ def test_the_papers_numbers_stand_beside_the_papers_search_only(reported, tmp_pa
     assert "(published: 1.9)" in summarise(results)
     assert build_tables(results)["table9"].published
     other = analyse(
-        folder.at(shutil.copytree(folder.root, tmp_path / "copy")), load_card("paper", [*SETTINGS, change])
+        folder.at(shutil.copytree(folder.root, tmp_path / "copy")),
+        load_card("paper", [*SETTINGS, change, "likelihood.enabled=false"]),
     )
     assert "published" not in summarise(other)
     assert not any(table.published for table in build_tables(other).values())
@@ -109,8 +121,9 @@ def test_a_browser_shows_every_figure_on_a_narrow_screen(reported):
         page, complaints = browser.new_page(viewport={"width": 420, "height": 800}), []
         page.on("console", lambda message: complaints.append(message.text))
         page.goto(reported[0].report_file.as_uri())
-        assert page.evaluate("[...document.images].filter(image => image.naturalWidth > 500).length") == len(
-            FIGURES
+        assert (
+            page.evaluate("[...document.images].filter(image => image.naturalWidth > 500).length")
+            == len(FIGURES) + 2
         )
         assert page.evaluate("document.documentElement.scrollWidth") <= 420
         assert not complaints

@@ -20,10 +20,16 @@ DROPPED = ("tw_wcs", "tw_hww", "tw_hzz", "tt_hbb")
 
 
 def small_card(*overrides):
-    """tw_sm, qcd, tt_sm and tw_hbb on a small map."""
+    """tw_sm, qcd, tt_sm and tw_hbb on a small map, with no likelihood unless it is asked for."""
     dropped = [f"samples.{name}.enabled=false" for name in DROPPED]
     return load_card(
-        "paper", ["map = {shape=[14, 16], epochs=12, training_fraction=0.8}", *dropped, *overrides]
+        "paper",
+        [
+            "map = {shape=[14, 16], epochs=12, training_fraction=0.8}",
+            "likelihood.enabled=false",
+            *dropped,
+            *overrides,
+        ],
     )
 
 
@@ -111,3 +117,27 @@ def search_folder(path, card, parts=1):
     store(folder, card, "tw_hbb", real_jets("tw_hbb", 4), "preselected", parts=parts)
     fit(folder, card)
     return folder
+
+
+def normal_table(rows, seed, shift=0.0):
+    x, y = np.random.default_rng(seed).normal(size=(2, rows))
+    return table(x=x + shift, y=y)
+
+
+def table_folder(path, *overrides):
+    """A trained folder and its card. It expects 30,000 `usual` events, and 300 `odd` ones at x + 1."""
+    samples = {"usual": ("background", 40_000, 0, 10), "odd": ("signal", 6000, 1, 0.1)}
+    (path / "card.toml").write_text(
+        'features.names = ["x", "y"]\n'
+        'map = { samples = ["usual"], shape = [12, 12], training_fraction = 0.2 }\n'
+        "analysis.signal_branching = 1\nlikelihood = { shape = [12, 12], luminosities = [] }\n"
+        + "".join(
+            f'samples.{name} = {{ process = "files", role = "{role}", input.files = ["{name}.csv"] }}\n'
+            for name, (role, *_) in samples.items()
+        )
+    )
+    folder, card = Folder.at(path / "run"), load_card(str(path / "card.toml"), overrides)
+    for seed, (name, (_, rows, shift, sigma)) in enumerate(samples.items()):
+        store(folder, card, name, normal_table(rows, seed, shift), generated=rows, cross_section=sigma)
+    fit(folder, card)
+    return folder, card

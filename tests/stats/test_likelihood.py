@@ -1,0 +1,115 @@
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import pyhf
+import pytest
+
+from hepsom import asimov_significance
+from hepsom.stats.binning import best_starts, signal_over_root_background, supported_bins
+from hepsom.stats.likelihood import Fit, Templates, workspace
+from hepsom.stats.spectra import VARIED, Spectrum
+
+
+def spectrum(expected, relative_errors=0.0, **shifts):
+    expected = np.array(expected, float)
+    varied = {name: expected * (1 + np.outer([1, -1], shift)) for name, shift in shifts.items()}
+    return Spectrum(expected, np.diag((expected * relative_errors) ** 2), varied)
+
+
+TEMPLATES = Templates(
+    {
+        "signal": spectrum([9, 10, 8], 0.03, tag=[0.02, 0.05, 0.1]),
+        "top": spectrum([900, 110, 12], np.array([0.01, 0.04, 0.15]), tag=[0.0, 0.1, 0.2]),
+        "w": spectrum([300, 20, 1], np.array([0.03, 0.1, 0.5])),
+    },
+    {"signal"},
+    {"signal": 0.1, "top": 0.1, "w": 0.3},
+)
+
+
+def test_a_spectrum_adds_up_an_events_rows_before_squaring():
+    columns = {"event": np.array([3, 3, 3, 8]), "weight": np.array([0.5, 0.25, 0.25, 2])}
+    found = Spectrum.of(columns | {VARIED + "x": np.tile([2.0, 0.0], (4, 1))}, np.array([0, 0, 1, 1]), 3)
+    assert found.expected.tolist() == [0.75, 2.25, 0]
+    assert found.covariance[:2, :2].tolist() == [[0.75**2, 0.75 * 0.25], [0.75 * 0.25, 0.25**2 + 4]]
+    assert found.merged(np.zeros(3, int)).covariance.tolist() == [[1 + 4]]
+    assert (found + spectrum([1, 1, 1])).varied["x"].tolist() == [[2.5, 5.5, 1], [1, 1, 1]]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_pyhfs_own_inference_on_the_workspace_agrees():
+    space = pyhf.Workspace(workspace(TEMPLATES))
+    model, fit = space.model(), Fit(TEMPLATES, systematics=True)
+    with_signal = model.expected_data(model.config.suggested_init())
+    p_value = pyhf.infer.hypotest(0, with_signal, model, test_stat="q0")
+    assert pyhf.tensorlib.normal_cdf(-fit.significance()[0]) == pytest.approx(p_value, rel=2e-3)
+    for band, limit in enumerate(fit.limits()[0]):
+        expected = pyhf.infer.hypotest(limit, space.data(model), model, return_expected_set=True)[1]
+        assert expected[band] == pytest.approx(0.05, rel=5e-3)
+
+
+def test_without_systematics_the_bins_asimov_significances_add_in_quadrature():
+    each = asimov_significance([9, 10, 8], [1200, 130, 13])
+    assert Fit(TEMPLATES, systematics=False).significance()[0] == pytest.approx(np.linalg.norm(each))
+
+
+def test_bins_of_many_events_keep_the_precision_of_the_normal_limit():
+    s, b, errors = np.array([2e4, 3e4]), np.array([1e12, 1e9]), np.array([1e-6, 3e-5])
+    templates = Templates({"s": spectrum(s), "b": spectrum(b, errors)}, {"s"}, {"s": 0, "b": 0.1})
+    z = np.sqrt(s @ np.linalg.solve(np.diag(b + (b * errors) ** 2) + np.outer(b, b) * 0.01, s))
+    fit = Fit(templates, systematics=True)
+    assert fit.significance()[0] == pytest.approx(z, rel=1e-3)
+    assert fit.limits()[0][2] == pytest.approx(1.96 / z, rel=1e-3)
+
+
+def test_errors_are_the_scatter_over_simulations():
+    random, found = np.random.default_rng(0), []
+    for _ in range(150):
+        samples = {}
+        for name, it in TEMPLATES.samples.items():
+            factor = 1 + 0.2 * it.errors / it.expected * random.standard_normal(3)
+            samples[name] = Spectrum(
+                it.expected * factor, it.covariance, {k: v * factor for k, v in it.varied.items()}
+            )
+        other = replace(TEMPLATES, samples=samples)
+        z = Fit(other, systematics=True).significance()[0]
+        found.append(
+            [
+                z,
+                Fit(other, systematics=False).limits()[0][2],
+                signal_over_root_background(other.signal, other.background)[0],
+            ]
+        )
+    errors = [
+        Fit(TEMPLATES, systematics=True).significance()[1],
+        Fit(TEMPLATES, systematics=False).limits()[1],
+        signal_over_root_background(TEMPLATES.signal, TEMPLATES.background)[1],
+    ]
+    assert np.std(found, axis=0) / 0.2 == pytest.approx(errors, rel=0.2)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_bins_are_the_best_of_all_that_have_enough_events(seed):
+    random = np.random.default_rng(seed)
+    signal = spectrum(random.random(9))
+    columns = {"event": np.repeat(np.arange(150), 2), "weight": random.exponential(size=300)}
+    background = Spectrum.of(columns, np.minimum(random.geometric(0.3, 300) - 1, 8), 9)
+
+    def worth(starts):
+        number = np.searchsorted(starts, np.arange(9), side="right")
+        s, b = signal.merged(number), background.merged(number)
+        return (s.expected**2 / (b.expected + b.errors**2)).sum() if b.effective_events.min() >= 12 else 0
+
+    every = [starts for count in range(4) for starts in itertools.combinations(range(1, 9), count)]
+    assert tuple(best_starts(signal, background, 4, 12)) == max(every, key=worth)
+    assert len(best_starts(signal, background, 4, 1000)) == 0
+
+
+@pytest.mark.parametrize(
+    ("events", "numbers"),
+    [([50, 30, 12, 12], [0, 1, 2, 2]), ([5, 30, 30], [0, 0, 1]), ([50, 0, 30], [0, 0, 1]), ([5, 5], [0, 0])],
+)
+def test_a_bin_on_too_few_events_joins_its_neighbour(events, numbers):
+    counts = np.array(events, float)
+    assert supported_bins(Spectrum(counts, np.diag(counts), {}), 20).tolist() == numbers
