@@ -33,7 +33,7 @@ def inflate(source: Folder, target: Folder, scale: float) -> int:
         for stream, manifest in stored_streams(source, card, name).items():
             jets, sample = read_jets(source.root, manifest), paper.sample(name)
             if stream == "selected":
-                copies = sample.jets / len(jets)
+                copies = sample.jets / len(jets) if sample.jets else sample.events / manifest.generated
             else:
                 copies = sample.preselected_jets / passes_preselection(jets, card.preselection).sum()
             events = manifest.generated // math.ceil(len(jets) / PART_JETS) + 1
