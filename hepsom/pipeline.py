@@ -12,8 +12,9 @@ from hepsom.config.card import Card
 from hepsom.config.samples import STREAMS, Stream
 from hepsom.config.site import Site
 from hepsom.errors import ConfigError, StoreError
-from hepsom.stages.generate import GenerationPlan, requested_streams
-from hepsom.stages.preflight import check_samples
+from hepsom.stages.generate import GenerationPlan
+from hepsom.stages.preflight import check_maps, check_run, check_samples
+from hepsom.stages.samples import requested_streams
 from hepsom.store.folder import Folder
 from hepsom.store.lock import exclusive
 from hepsom.store.manifest import Manifest
@@ -43,10 +44,7 @@ class Compute:
 
 
 def run(card: Card, folder: Folder, compute: Compute) -> "Results":
-    check_samples(card, card.samples)
-    for name in card.map.samples:
-        if card.sample(name).process != "files" and "selected" not in requested_streams(card, name):
-            raise ConfigError(f"samples.{name} trains the map, so it needs `events` or `jets`")
+    check_run(card)
     plans = [plan for name in card.samples for plan in _plans(folder, card, name)]
     with compute.holding(folder) as cluster:
         folder.write_card(card)
@@ -72,6 +70,7 @@ def generate(
 def train(card: Card, folder: Folder, compute: Compute) -> None:
     from hepsom.stages.train import train
 
+    check_maps(card)
     with compute.holding(folder) as cluster:
         train(folder, card, cluster)
         folder.write_card(card)
@@ -95,10 +94,10 @@ def scan(
     with compute.holding(folder) as cluster:
         if not _is_analysed(folder, card):
             _analyse(folder, card, cluster)
-        try:
-            return scan(folder, card, request)
-        finally:  # even after a refusal, the report must not go on showing an earlier analysis
-            _report(folder)
+            folder.report_file.unlink(missing_ok=True)  # it must not outlast a refusal with the old numbers
+        found = scan(folder, card, request)
+        _report(folder)
+    return found
 
 
 def report(folder: Folder) -> Path:
@@ -141,6 +140,7 @@ def _analyse(folder: Folder, card: Card, cluster: Cluster) -> "Results":
     from hepsom.stages.samples import stored_streams
     from hepsom.stages.train import train
 
+    check_maps(card)
     for name in card.samples:  # refuse a stale sample before the map is replaced
         stored_streams(folder, card, name)
     train(folder, card, cluster)

@@ -55,5 +55,11 @@ def main() -> None:
         app(prog_name="hepsom")
     except HepsomError as error:
         sys.exit(f"hepsom: {error}")
+    except OSError as error:
+        if error.filename is None:
+            raise
+        sys.exit(f"hepsom: cannot use {error.filename}: {error.strerror}. Check the path and its permissions")
+    except MemoryError:
+        sys.exit("hepsom: out of memory. Use a smaller map.shape or fewer features, or a larger machine")
     finally:
         gc.freeze()  # collecting every library's objects on the way out would take a third of a second

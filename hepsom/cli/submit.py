@@ -39,11 +39,13 @@ def submit(
         print(script, end="")
         return
 
-    from hepsom.stages.preflight import check_samples
+    from hepsom.stages.preflight import check_maps, check_run
 
     # MadGraph or Delphes may appear only once the site's modules are loaded; `hepsom check` tries that.
-    if not (profile.slurm.modules or profile.slurm.setup):
-        check_samples(resolved, resolved.samples)
+    if profile.slurm.modules or profile.slurm.setup:
+        check_maps(resolved)
+    else:
+        check_run(resolved)
     job_id = stage.submit(script, profile, folder)
     print(job_id, flush=True)
     log.info("submitted job %s, which logs to %s", job_id, driver_log(folder, job_id))

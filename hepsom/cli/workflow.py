@@ -76,7 +76,7 @@ def generate(
     from hepsom import pipeline
     from hepsom.cli.cutflow import print_table
     from hepsom.stages.cutflow import stream_counts
-    from hepsom.stages.generate import requested_streams
+    from hepsom.stages.samples import requested_streams
 
     streams = requested_streams(resolved, sample)
     if size or preselected:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from hepsom.config.base import Count, NonNegative, Positive, Probability, Section, unknown_name
+from hepsom.config.base import Count, Luminosity, NonNegative, Positive, Probability, Section, unknown_name
 
 PAPER_FEATURES = (
     *("n_b", "n_c", "n_light", "pt_b", "pt_c", "de_b1", "de_b2", "de_c"),
@@ -184,7 +184,7 @@ class Multiplicity(Section):
 
 
 class Analysis(Section):
-    luminosity: Positive = 3000
+    luminosity: Luminosity = 3000
     """Integrated luminosity in 1/fb."""
     trigger_efficiency: Annotated[float, Field(gt=0, le=1)] = 1
     """Chance that an event with the preselection's lepton is recorded."""

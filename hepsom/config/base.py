@@ -10,6 +10,7 @@ Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 Uncertainty = Annotated[float, Field(ge=0, le=10)]
+Luminosity = Annotated[float, Field(ge=1e-12, le=1e9)]
 Count = Annotated[int, Field(ge=1, le=10**12)]
 
 

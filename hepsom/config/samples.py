@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from hepsom.config.base import Count, Positive, Section, Uncertainty
+from hepsom.config.base import Count, Section, Uncertainty
 from hepsom.config.inputs import FileInput, MadGraphProcess
 from hepsom.config.simulation import PythiaSettings
 
@@ -13,6 +13,7 @@ Process = Literal["tw", "ttbar", "dijet", "pythia", "madgraph", "files"]
 TopDecay = Literal["bqq", "bcs", "cbb", "cWW", "cZZ"]
 Role = Literal["signal", "background", "control", "data"]
 Stream = Literal["selected", "preselected"]
+Factor = Annotated[float, Field(gt=0, le=1e18)]
 STREAMS: tuple[Stream, ...] = ("selected", "preselected")
 
 
@@ -41,9 +42,9 @@ class Sample(Section):
     input: FileInput | None = None
     """The files to read."""
 
-    branching: dict[str, Positive] = Field(default_factory=dict)
+    branching: dict[str, Factor] = Field(default_factory=dict)
     """Named factors that the generated cross section lacks. BR(t -> cH) is not one of them."""
-    cross_section_fb: Positive | None = None
+    cross_section_fb: Factor | None = None
     """Replaces the generated cross section, before `branching`."""
     uncertainty: Uncertainty | None = None
     """Relative uncertainty of the rate, in the likelihood and scan. Unset: `systematics.normalisation`."""

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, get_args
 from pydantic import Field, field_validator
 
 from hepsom.config.analysis import Comparison, parse_cut
-from hepsom.config.base import Positive, Probability, Section, Uncertainty
+from hepsom.config.base import Luminosity, Probability, Section, Uncertainty
 from hepsom.config.training import Side
 
 Method = Literal["map", "supervised_map", "tag_counts", "k_means", "boosted_trees"]
@@ -49,7 +49,7 @@ class Likelihood(Section):
     max_bins: Annotated[int, Field(ge=1, le=50)] = 10
     min_effective_events: Annotated[float, Field(ge=1)] = 20
     """Simulated background events on which each bin must rest."""
-    luminosities: Annotated[tuple[Positive, ...], Field(max_length=50)] = (140, 300, 1000, 3000)
+    luminosities: Annotated[tuple[Luminosity, ...], Field(max_length=50)] = (140, 300, 1000, 3000)
     """In 1/fb, besides `analysis.luminosity`. The bins stay those of that one."""
 
     @field_validator("cuts")

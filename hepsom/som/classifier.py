@@ -12,7 +12,7 @@ from hepsom.som.errors import MapError
 from hepsom.som.estimator import SOM
 from hepsom.som.inputs import as_dataset
 from hepsom.som.relevance import improved_scales
-from hepsom.som.settings import check_seed, check_settings
+from hepsom.som.settings import check_memory, check_seed, check_settings
 from hepsom.som.votes import balanced, node_probabilities
 
 MAX_CLASSES = 1000
@@ -66,6 +66,7 @@ class SOMClassifier(ClassifierMixin, BaseEstimator):
         ).grid
         random = np.random.default_rng(check_seed(self.random_state))
         rows, labels, given = self._labelled_rows(X, y, sample_weight)
+        check_memory(grid, rows.shape[1])
         self.classes_, label = np.unique(labels, return_inverse=True)
         if not 2 <= len(self.classes_) <= MAX_CLASSES:
             raise MapError(

@@ -20,7 +20,7 @@ from hepsom.som.growth import first_nodes
 from hepsom.som.inputs import as_dataset, match_features
 from hepsom.som.projection import Projection, project
 from hepsom.som.search import LivingNodes
-from hepsom.som.settings import check_cache, check_seed, check_settings, check_threads, choice
+from hepsom.som.settings import check_cache, check_memory, check_seed, check_settings, check_threads, choice
 from hepsom.som.space import Space
 from hepsom.som.start import initial_nodes, make_plan
 from hepsom.som.training import Progress, train
@@ -146,6 +146,7 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         match_features(copy(self), X, dataset, reset=True)  # on a copy: a fit that fails changes nothing
         if not dataset.n_rows:
             raise MapError(f"X has shape {dataset.values.shape}: there is no row to train on.")
+        check_memory(settings.grid, dataset.n_features, self._threads())
         store = None
         if checkpoint is not None:
             store = Checkpoint(checkpoint, settings, seed, any_seed=self.random_state is None)

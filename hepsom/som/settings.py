@@ -6,6 +6,7 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+import psutil
 
 from hepsom.som.errors import MapError
 from hepsom.som.grid import Grid
@@ -99,6 +100,17 @@ def check_threads(n_jobs: Any) -> int:
         raise _refuse("n_jobs", n_jobs, "a number of threads, or -1 for every CPU")
     n_cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return int(n_jobs) if int(n_jobs) > 0 else max(n_cpus + 1 + int(n_jobs), 1)
+
+
+def check_memory(grid: Grid, n_features: int, threads: int = 1, bytes_a_node: int = 0) -> None:
+    """Refuse a map whose nodes and sums would not fit. `bytes_a_node` is what the caller will add."""
+    sums = 16 * (n_features + 16)
+    needed = grid.n_nodes * (bytes_a_node + 48 * n_features + (threads + 2) * (sums + 100))
+    if needed > (memory := psutil.virtual_memory().total):
+        raise MapError(
+            f"A map of shape ({grid.rows}, {grid.cols}) with {n_features} features needs about "
+            f"{needed / 1e9:.0f} GB, and this machine has {memory / 1e9:.0f} GB. Use a smaller shape."
+        )
 
 
 def check_seed(state: Any) -> int:

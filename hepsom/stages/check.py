@@ -19,7 +19,7 @@ from hepsom.config.site import Site, slurm_seconds
 from hepsom.errors import ClusterError, ConfigError, StoreError
 from hepsom.stages.estimate import StreamEstimate, estimate
 from hepsom.stages.ingest import ingest_plan
-from hepsom.stages.preflight import check_samples
+from hepsom.stages.preflight import check_run
 from hepsom.stages.submit import job_script
 from hepsom.store.files import write_atomically
 from hepsom.store.folder import Folder
@@ -32,7 +32,7 @@ ESTIMATES = TypeAdapter(list[StreamEstimate])
 
 def try_here(card: Card, site: Site, trial: Folder, scheduler: str | None = None) -> list[StreamEstimate]:
     """Start workers from this process, and have them write to the folder and make a few events."""
-    check_samples(card, card.samples)
+    check_run(card)
     for name, sample in card.samples.items():
         if sample.input and not sample.input.ingested:
             ingest_plan(trial, card, name)  # finds the files

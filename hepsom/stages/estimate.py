@@ -8,8 +8,8 @@ from hepsom.cluster.session import Cluster
 from hepsom.config.card import Card
 from hepsom.physics.selection import passes_preselection
 from hepsom.records import Jets
-from hepsom.stages.generate import requested_streams
 from hepsom.stages.partition import Partition
+from hepsom.stages.samples import requested_streams
 
 PILOT_EVENTS = 250  # showered ones: some twenty jets of the least efficient streams
 PART_OVERHEAD_BYTES = 4096

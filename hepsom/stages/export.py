@@ -24,9 +24,13 @@ def export(folder: Folder, name: str, path: Path, stream: Stream | None = None) 
     check_table_name(path)
     card = folder.read_card()
     manifest = chosen_stream(folder, card, name, stream)
-    precious = [folder.map_file, *(Path(file["path"]) for file in manifest.provenance.get("files", []))]
+    precious = [
+        folder.map_file,
+        folder.supervised_map_file,
+        *(Path(file["path"]) for file in manifest.provenance.get("files", [])),
+    ]
     if path.resolve() in [file.resolve() for file in precious]:
-        raise ConfigError(f"{path} is the run's map or one of the sample's inputs; choose another name")
+        raise ConfigError(f"{path} is a map of the run or one of the sample's inputs; choose another name")
     write_table(path, jet_rows(folder, card, manifest))
     return manifest
 
@@ -46,7 +50,7 @@ def chosen_stream(folder: Folder, card: Card, name: str, stream: Stream | None) 
 
 
 def jet_rows(folder: Folder, card: Card, manifest: Manifest) -> Iterator[Columns]:
-    """Batches of the table. `node`, `cluster` and `anomaly` need a map that fits the card."""
+    """Batches of the table. The last three columns need a map that fits the card."""
     place = _placement(folder, card)
     taggable = manifest.provenance.get("taggable", True)
     sigma, total = cross_section_fb(card, manifest), manifest.sum_weights
@@ -75,6 +79,6 @@ def _placement(folder: Folder, card: Card) -> Callable[[Columns], Columns] | Non
     def place(columns: Columns) -> Columns:
         rows = trained.scale(feature_matrix(columns, card))
         node = trained.som.predict(rows)
-        return {"node": node, "cluster": clusters[node], "anomaly": trained.som.distance(rows)}
+        return {"node": node, "cluster": clusters[node], "anomaly_distance": trained.som.distance(rows)}
 
     return place

@@ -125,15 +125,6 @@ class GenerationPlan:
         return part.model_copy(update={"rows": last + 1, "tally": tally.model_copy(update=shortened)})
 
 
-def requested_streams(card: Card, name: str) -> list[Stream]:
-    sample = card.sample(name)
-    sizes: dict[Stream, int | None] = {
-        "selected": sample.events or sample.jets,
-        "preselected": sample.preselected_jets,
-    }
-    return [stream for stream, size in sizes.items() if size]
-
-
 def _make_part(root: Path, partition: Partition, number: int, events: int) -> tuple[PartRecord, int]:
     from hepsom.stages.simulate import simulate  # Pythia and FastJet are for the workers alone
 

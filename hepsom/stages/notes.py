@@ -15,6 +15,9 @@ from hepsom.stats.yields import Yields
 def on_card(card: Card, missing: list[str], clusters: int) -> Iterator[str]:
     if missing:
         yield f"The folder lacks these samples of the card: {', '.join(missing)}."
+    for key, names in (("included", card.analysis.included), ("may_be_empty", card.analysis.may_be_empty)):
+        for name in sorted({*names} - card.samples.keys() - {"qcd"}):
+            yield f"analysis.{key} names an {unknown_name('sample', name, card.samples)}"
     if not card.generation.multiparton_interactions:
         yield "Multiparton interactions were off (generation.multiparton_interactions = false)."
     if card.tagging.tagger == "table3":

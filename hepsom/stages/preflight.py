@@ -4,7 +4,39 @@ from collections.abc import Iterable
 
 from hepsom.config.card import Card
 from hepsom.errors import ConfigError
-from hepsom.stages.generate import requested_streams
+from hepsom.stages.samples import requested_streams
+
+RESULT_BYTES = 200  # that one number of a list over nodes takes on its way into results.json
+
+
+def check_run(card: Card) -> None:
+    """Everything that would otherwise stop a run only after hours of simulation."""
+    check_samples(card, card.samples)
+    check_maps(card)
+    for name in card.map.samples:
+        if card.sample(name).process != "files" and "selected" not in requested_streams(card, name):
+            raise ConfigError(f"samples.{name} trains the map, so it needs `events` or `jets`")
+
+
+def check_maps(card: Card) -> None:
+    """Refuse settings that training would, and a map that is too large for this machine."""
+    from hepsom.som.errors import MapError
+    from hepsom.som.grid import Grid
+    from hepsom.som.settings import check_memory, check_settings
+
+    features = len(card.features.names)
+    try:
+        grid = check_settings(
+            card.map.model_dump() | {"negative_weights": "refuse", "track_topographic_error": True}
+        ).grid
+        check_memory(grid, features, bytes_a_node=RESULT_BYTES * (features + len(card.samples)))
+    except MapError as error:
+        raise ConfigError(f"map: {error}") from None
+    try:
+        if card.likelihood.enabled:
+            check_memory(Grid(*card.likelihood.shape), features + len(card.likelihood.extra_features))
+    except MapError as error:
+        raise ConfigError(f"likelihood: {error}") from None
 
 
 def check_samples(card: Card, names: Iterable[str]) -> None:

@@ -9,6 +9,15 @@ from hepsom.store.folder import Folder
 from hepsom.store.manifest import Manifest
 
 
+def requested_streams(card: Card, name: str) -> list[Stream]:
+    sample = card.sample(name)
+    sizes: dict[Stream, int | None] = {
+        "selected": sample.events or sample.jets,
+        "preselected": sample.preselected_jets,
+    }
+    return [stream for stream, size in sizes.items() if size]
+
+
 def physics_settings(card: Card, name: str) -> dict[str, Any]:
     """The settings that decide the distribution of a sample's stored jets."""
     return {

@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 SIGNAL = "signal"  # stands for all signal samples together
 POWER_TRIALS = 500
 POWER_SIGMAS = (0, 1, 1.5, 2, 2.5, 3, 3.5, 4, 5, 6, 8)
-MOST_INJECTED = 1e12
+MOST_EVENTS = 1e15  # that can be drawn at random
 LEAST_CELLS = 4
 
 
@@ -56,9 +56,9 @@ def check_request(folder: Folder, card: Card, request: Request) -> str | None:
     for name, events in request.injected.items():
         if name not in known:
             raise ConfigError(f"--inject: {unknown_name('signal', name, known)}")
-        if not 0 <= events <= MOST_INJECTED:
+        if not 0 <= events <= MOST_EVENTS:
             raise ConfigError(
-                f"--inject {name}: the events must be from 0 to {MOST_INJECTED:g}, not {events:g}"
+                f"--inject {name}: the events must be from 0 to {MOST_EVENTS:g}, not {events:g}"
             )
     for name, role in roles.items():
         if name not in stored and (role == "background" or name in data or name in request.injected):
@@ -77,6 +77,8 @@ def scan(folder: Folder, card: Card, request: Request) -> ScanResult:
     log.info("filling the map")
     patches = find_patches(trained.som.weights_, trained.som.neighbours(), settings.max_cells)
     model = _Background(card, trained, patches, background)
+    if not data and model.events > MOST_EVENTS:
+        raise ConfigError(f"the background expects {model.events:.3g} events; check analysis.luminosity")
     observed = observed_occupancy(samples[data], trained, patches) if data else None
     expected = {
         name: model.in_cells(add_up(model.filled(mixture).values())).expected

@@ -16,9 +16,8 @@ from hepsom.cluster.state import RunState, read_state
 from hepsom.config.card import Card
 from hepsom.config.samples import Stream
 from hepsom.errors import ClusterError, StoreError
-from hepsom.stages.generate import requested_streams
 from hepsom.stages.partition import Partition
-from hepsom.stages.samples import why_stale
+from hepsom.stages.samples import requested_streams, why_stale
 from hepsom.store.folder import INDEX, Folder
 from hepsom.store.lock import is_held
 

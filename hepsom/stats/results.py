@@ -1,9 +1,9 @@
 """What an analysis finds: the records of results.json. Errors are those of the simulation's size alone."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sized
+from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
 from hepsom.config.samples import Role, Stream
 from hepsom.config.searches import Method
@@ -233,6 +233,18 @@ class MapResult(Record):
     """Each feature in its own units."""
     unborn_nodes: list[int] = []
     """Those that a growing map never used."""
+
+    @model_validator(mode="after")
+    def _check_lengths(self) -> Self:
+        lists: list[Sized] = [
+            self.node_cluster,
+            self.node_shares,
+            self.u_matrix,
+            *self.weight_planes.values(),
+        ]
+        if any(len(values) != self.shape[0] * self.shape[1] for values in lists):
+            raise ValueError("a list over nodes does not fit the map's shape")
+        return self
 
 
 class Results(Record):

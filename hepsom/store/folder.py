@@ -1,6 +1,7 @@
 """The output folder: where each thing lies, and its card and manifests. Loads no heavy library."""
 
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,7 @@ class Folder:
 
     @classmethod
     def at(cls, path: Path | str) -> "Folder":
-        return cls(Path(path).expanduser().absolute())
+        return cls(Path(os.path.expanduser(path)).absolute())  # noqa: PTH111  Path's raises on "~nobody"
 
     @property
     def map_file(self) -> Path:

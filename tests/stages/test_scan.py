@@ -50,7 +50,7 @@ def test_the_command_finds_a_bump_says_what_it_is_and_reports_it(run):
     assert found.features[0].name == "y"
     assert found.features[0].pull < -1.5
     assert found.features[0].of_data == pytest.approx(rows["y"][inside].mean(), abs=1e-4)
-    assert rows["anomaly"] == pytest.approx(
+    assert rows["anomaly_distance"] == pytest.approx(
         opened.map.som.distance(opened.map.scale(opened.features("seen")))
     )
     assert "Anomaly scores of single jets" in folder.report_file.read_text()
