@@ -8,7 +8,7 @@ import numpy as np
 
 from hepsom.config.samples import STREAMS, Stream
 from hepsom.records import Columns, concatenate_columns
-from hepsom.stages.export import chosen_stream, jet_rows
+from hepsom.stages.export import Placement, chosen_stream, jet_rows, placement
 from hepsom.stages.features import feature_matrix
 from hepsom.store.folder import Folder
 from hepsom.store.jets import read_jets
@@ -49,7 +49,9 @@ class Run:
 
     def jets(self, sample: str, stream: Stream | None = None) -> Columns:
         """The columns of `hepsom export`, by name, ready for `pandas.DataFrame` or `awkward.zip`."""
-        return concatenate_columns(list(jet_rows(self._folder, self.card, self.manifest(sample, stream))))
+        return concatenate_columns(
+            list(jet_rows(self._folder, self.card, self.manifest(sample, stream), self._placement))
+        )
 
     def subjets(self, sample: str, stream: Stream | None = None) -> Columns:
         """`n_subjets` rows for each row of `jets`, end to end."""
@@ -57,7 +59,12 @@ class Run:
 
     def features(self, sample: str, stream: Stream | None = None) -> np.ndarray:
         """Shape (jets, features), unscaled, in the order of `card.features.names`."""
-        return feature_matrix(self.jets(sample, stream), self.card)
+        batches = jet_rows(self._folder, self.card, self.manifest(sample, stream), None)
+        return np.concatenate([feature_matrix(columns, self.card) for columns in batches])
+
+    @cached_property
+    def _placement(self) -> Placement | None:
+        return placement(self._folder, self.card)
 
     @cached_property
     def map(self) -> "TrainedMap":

@@ -1,6 +1,8 @@
 import pytest
 
 from hepsom.config.card import load_card
+from slurm.sandbox import running_slurm, why_unavailable
+from tests.cluster.runs import runs_in
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -20,3 +22,20 @@ def showered_tops():
         load_card("paper", ["generation.filters=false"]), "tw_sm", "selected", 200, seed=7
     )
     return records
+
+
+@pytest.fixture(scope="session")
+def slurm():
+    if reason := why_unavailable():
+        pytest.skip(reason)
+    with running_slurm() as sandbox:
+        yield sandbox
+
+
+@pytest.fixture
+def slurm_runs(slurm, tmp_path):
+    try:
+        with runs_in(tmp_path, slurm.prefix, slurm.environment) as runs:
+            yield runs
+    finally:
+        slurm.empty_queue()

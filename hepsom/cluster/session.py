@@ -62,6 +62,12 @@ class Cluster:
         return wanted_workers(self._site)
 
     @property
+    def is_optional(self) -> bool:
+        """Whether no worker has started and the user asked for none, so that small work may skip them."""
+        asked = self._scheduler or self._site.launch != "local" or self._site.workers
+        return not asked and "_started" not in vars(self)
+
+    @property
     def client(self) -> "Client":
         """A client with at least one worker. On a queue, more may join and leave at any time."""
         client, watch = self._started

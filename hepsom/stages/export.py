@@ -18,6 +18,8 @@ from hepsom.store.tables import check_table_name, write_table
 
 log = logging.getLogger(__name__)
 
+Placement = Callable[[Columns], Columns]
+
 
 def export(folder: Folder, name: str, path: Path, stream: Stream | None = None) -> Manifest:
     """Write the sample's table to `path`, and return what it was made from."""
@@ -31,7 +33,7 @@ def export(folder: Folder, name: str, path: Path, stream: Stream | None = None) 
     ]
     if path.resolve() in [file.resolve() for file in precious]:
         raise ConfigError(f"{path} is a map of the run or one of the sample's inputs; choose another name")
-    write_table(path, jet_rows(folder, card, manifest))
+    write_table(path, jet_rows(folder, card, manifest, placement(folder, card)))
     return manifest
 
 
@@ -49,9 +51,8 @@ def chosen_stream(folder: Folder, card: Card, name: str, stream: Stream | None) 
     )
 
 
-def jet_rows(folder: Folder, card: Card, manifest: Manifest) -> Iterator[Columns]:
-    """Batches of the table. The last three columns need a map that fits the card."""
-    place = _placement(folder, card)
+def jet_rows(folder: Folder, card: Card, manifest: Manifest, place: Placement | None) -> Iterator[Columns]:
+    """Batches of the table."""
     taggable = manifest.provenance.get("taggable", True)
     sigma, total = cross_section_fb(card, manifest), manifest.sum_weights
     for jets in iter_jets(folder.root, manifest):
@@ -63,7 +64,8 @@ def jet_rows(folder: Folder, card: Card, manifest: Manifest) -> Iterator[Columns
         yield columns | place(columns) if place and taggable else columns
 
 
-def _placement(folder: Folder, card: Card) -> Callable[[Columns], Columns] | None:
+def placement(folder: Folder, card: Card) -> Placement | None:
+    """What gives jets their columns from the map, if the folder holds one that fits the card."""
     if not folder.map_file.exists():
         return None
     from hepsom.stages.clusters import node_clusters  # these load scikit-learn

@@ -5,9 +5,11 @@ import logging
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+import zarr
 
 from hepsom.config.card import Card
 from hepsom.errors import HepsomError, StoreError
@@ -27,6 +29,8 @@ log = logging.getLogger(__name__)
 
 # Raise this with any change to the features or the training that alters the map.
 TRAINING_VERSION = 1
+# Jets x features that threads of this process train on in about the time that workers take to start.
+MOST_VALUES_WITHOUT_WORKERS = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -69,8 +73,6 @@ def train(folder: Folder, card: Card, cluster: "Cluster") -> TrainedMap:
         return load_map(folder, card)
     except HepsomError:
         pass
-    from hepsom.cluster.training import fit_on_cluster
-
     started = time.process_time()
     minimum, maximum, counts, totals = _survey(folder, card, manifests)
     options = card.map.model_dump(exclude={"samples", "training_fraction"})
@@ -86,11 +88,7 @@ def train(folder: Folder, card: Card, cluster: "Cluster") -> TrainedMap:
 
     log.info("training a %d x %d map on %s jets", *card.map.shape, f"{rows:,}")
     checkpoint = folder.root / f"map-{trained.key}.checkpoint"
-    before = cluster.worker_cpu_seconds()
-    fit_on_cluster(som, features, weights, client=cluster.client, checkpoint=checkpoint)
-    on_workers = sum(
-        seconds - before.get(worker, 0) for worker, seconds in cluster.worker_cpu_seconds().items()
-    )
+    on_workers = _fit(som, features, weights, checkpoint, cluster)
     # Not in the map's file, which is the same for every run of one card.
     cost = {"key": trained.key, "cpu_seconds": time.process_time() - started + on_workers}
     write_atomically(folder.training_file, json.dumps(cost).encode())
@@ -99,6 +97,19 @@ def train(folder: Folder, card: Card, cluster: "Cluster") -> TrainedMap:
     for leftover in folder.root.glob("map-*.checkpoint"):
         leftover.unlink()
     return trained
+
+
+def _fit(som: SOM, features: zarr.Array, weights: zarr.Array, checkpoint: Path, cluster: "Cluster") -> float:
+    """The map is the same either way. Returns the CPU seconds that workers spent on it."""
+    if cluster.is_optional and features.size <= MOST_VALUES_WITHOUT_WORKERS:
+        som.set_params(n_jobs=cluster.workers).fit(features, sample_weight=weights, checkpoint=checkpoint)
+        som.set_params(n_jobs=1)
+        return 0
+    from hepsom.cluster.training import fit_on_cluster
+
+    before = cluster.worker_cpu_seconds()
+    fit_on_cluster(som, features, weights, client=cluster.client, checkpoint=checkpoint)
+    return sum(seconds - before.get(worker, 0) for worker, seconds in cluster.worker_cpu_seconds().items())
 
 
 def training_cpu_seconds(folder: Folder, trained: TrainedMap) -> float | None:

@@ -20,6 +20,7 @@ from hepsom.stats.significance import signed_deviance
 from hepsom.stats.spectra import Spectrum, summed
 
 STRENGTH = "mu"
+PULL_STEP = 1e-6
 BANDS = np.arange(-2, 3)
 STEP, MOST_STEPS = 1.5, 40  # of the strengths between which the limits are interpolated
 
@@ -88,8 +89,9 @@ class Fit:
     def __init__(self, templates: Templates, *, systematics: bool) -> None:
         self._templates = templates
         channels = {"channels": workspace(templates, systematics=systematics)["channels"]}
-        self._model = pyhf.Model(channels, poi_name=STRENGTH, validate=False)
-        config = self._model.config
+        config = pyhf.Model(channels, poi_name=STRENGTH, validate=False).config
+        # A batch holds a point and a step along each parameter, and costs pyhf little more than the point.
+        self._model = pyhf.Model(channels, poi_name=STRENGTH, validate=False, batch_size=config.npars)
         self._start, widths = np.array(config.suggested_init()), np.full(config.npars, np.inf)
         for name in config.auxdata_order:
             widths[config.par_slice(name)] = config.param_set(name).width()
@@ -124,9 +126,12 @@ class Fit:
         )
 
     def _expected(self, strength: float, pulls: np.ndarray) -> np.ndarray:
-        parameters = self._start.copy()
-        parameters[self._model.config.poi_index] = strength
-        parameters[self._free] += pulls * self._widths
+        """(1 + pulls, bins): the events at these pulls, and then after a small step in each."""
+        parameters = np.tile(self._start, (1 + len(pulls), 1))
+        parameters[:, self._model.config.poi_index] = strength
+        parameters[:, self._free] += (
+            pulls + PULL_STEP * np.eye(1 + len(pulls), len(pulls), -1)
+        ) * self._widths
         return np.maximum(
             np.asarray(self._model.expected_actualdata(parameters)), np.finfo(float).tiny ** 0.5
         )
@@ -137,14 +142,18 @@ class Fit:
         data = background.expected + true * signal.expected
 
         def residuals(pulls: np.ndarray) -> np.ndarray:
-            return np.append(signed_deviance(data, self._expected(tested, pulls)), pulls)
+            return np.append(signed_deviance(data, self._expected(tested, pulls)[0]), pulls)
+
+        def slopes(pulls: np.ndarray) -> np.ndarray:
+            deviances = signed_deviance(data, self._expected(tested, pulls))
+            return np.vstack([(deviances[1:] - deviances[0]).T / PULL_STEP, np.eye(len(pulls))])
 
         pulls = np.zeros(len(self._free))
         if len(pulls):
-            pulls = least_squares(residuals, pulls, method="lm", ftol=1e-7).x
+            pulls = least_squares(residuals, pulls, slopes, method="lm", ftol=1e-7).x
         root = float(np.linalg.norm(residuals(pulls)))
         # At a minimum, the effect of a small change of a template needs no new fit.
-        fitted, fitted_background = self._expected(tested, pulls), self._expected(0, pulls)
+        fitted, fitted_background = self._expected(tested, pulls)[0], self._expected(0, pulls)[0]
         by_data, by_fitted = 2 * np.log(data / fitted), 2 * (1 - data / fitted)
         by_background = by_data + by_fitted * fitted_background / background.expected
         fitted_signal = (fitted - fitted_background) / np.where(signal.expected != 0, signal.expected, 1)

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 from typer.testing import CliRunner
 
@@ -65,3 +68,9 @@ def test_a_live_run_shows_its_failures_and_the_tunnel_to_its_node(folder):
 
 def test_a_folder_with_no_run_is_named(tmp_path):
     assert "holds no hepsom run" in str(CliRunner().invoke(app, ["status", str(tmp_path)]).exception)
+
+
+def test_status_loads_no_heavy_library():
+    script = "import sys, hepsom.stages.status; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert not {"numpy", "zarr", "dask"} & set(loaded.split())

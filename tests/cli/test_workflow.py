@@ -60,9 +60,18 @@ def test_a_run_reports_resumes_and_follows_its_card(tmp_path):
     assert (made("*.zip"), made("map.npz")) == (parts, trained)
 
     assert "stale" in hepsom("analyse", out, "--set", "jets.min_pt=300", status=1).stderr
-    assert "table3" in hepsom("analyse", out, "--set", "tagging.tagger=table3").stdout
+    changed = hepsom("analyse", out, "--set", "tagging.tagger=table3")
+    assert "table3" in changed.stdout
+    assert "dashboard" not in changed.stderr
     assert made("*.zip") == parts
     assert made("map.npz") != trained
+
+    # So small a map needs no workers, and comes out the same without them.
+    here = (out / "map.npz").read_bytes()
+    (out / "map.npz").unlink()
+    assert "dashboard" in hepsom("train", out, "--workers", 1).stderr
+    assert (out / "map.npz").read_bytes() == here
+    assert json.loads((out / "training.json").read_bytes())["cpu_seconds"] > 0
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,13 @@
 """Output folders filled with real jets from Delphes, or with feature tables, so that nothing is simulated."""
 
 from pathlib import Path
-from types import SimpleNamespace
-from unittest import mock
 
 import numpy as np
 import vector
 
+from hepsom.cluster.session import open_cluster
 from hepsom.config.card import load_card
+from hepsom.config.site import load_site
 from hepsom.records import Jets
 from hepsom.stages.samples import physics_settings
 from hepsom.stages.train import train
@@ -97,12 +97,8 @@ def store(
 
 def fit(folder, card):
     """`hepsom train`, in this process."""
-
-    def fit_here(som, features, weights, **_):
-        som.fit(features[:], sample_weight=weights[:])
-
-    with mock.patch("hepsom.cluster.training.fit_on_cluster", fit_here):
-        trained = train(folder, card, SimpleNamespace(client=None, worker_cpu_seconds=dict))
+    with open_cluster(load_site("local"), folder) as cluster:
+        trained = train(folder, card, cluster)
     folder.write_card(card)
     return trained
 
