@@ -87,7 +87,8 @@ def analyse(card: Card, folder: Folder, compute: Compute) -> "Results":
 def scan(
     card: Card, folder: Folder, compute: Compute, data: str | None, injected: Mapping[str, float]
 ) -> "ScanResult":
-    from hepsom.stages.scan import Request, check_request, scan
+    from hepsom.stages.scan import scan
+    from hepsom.stages.scan_request import Request, check_request
 
     request = Request(data, injected)
     check_request(folder, card, request)

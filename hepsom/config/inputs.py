@@ -1,7 +1,6 @@
 """Card settings for users' files and for the external programs."""
 
 import hashlib
-import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -9,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from hepsom.config.base import Section
-from hepsom.config.loading import Table
+from hepsom.config.loading import Table, user_path
 from hepsom.errors import ConfigError
 
 REMOTE_PREFIX = "root://"
@@ -109,7 +108,7 @@ def _subtable(table: Any, *names: str) -> Table:
 
 
 def _anchor(path: str, folder: Path) -> str:
-    return str((folder / os.path.expanduser(path)).absolute())  # noqa: PTH111  Path's raises on "~nobody"
+    return str((folder / user_path(path)).absolute())
 
 
 def _anchor_steering_file(section: Table, key: str, folder: Path) -> None:

@@ -1,5 +1,6 @@
 """TOML files and `--set` overrides, turned into validated models."""
 
+import os
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,6 +14,11 @@ Table = dict[str, Any]
 Model = TypeVar("Model", bound=BaseModel)
 
 MAX_TOML_BYTES = 16 * 2**20
+
+
+def user_path(path: Path | str) -> Path:
+    """With ~ expanded. `Path.expanduser` would raise on a user who does not exist."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def read_toml(path: Path) -> Table:

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from hepsom.config.base import Positive, Section, unknown_name
-from hepsom.config.loading import read_toml, validate
+from hepsom.config.loading import read_toml, user_path, validate
 from hepsom.errors import ConfigError
 
 SITES = Path(__file__).parent.parent / "sites"
@@ -121,7 +121,7 @@ def site_names() -> list[str]:
 
 def load_site(source: str) -> Site:
     """The built-in profile or TOML file `source`."""
-    path = SITES / f"{source}.toml" if source in site_names() else Path(source).expanduser()
+    path = SITES / f"{source}.toml" if source in site_names() else user_path(source)
     if not path.exists():
         raise ConfigError(f"no file {path}, and " + unknown_name("site", source, site_names()))
     return validate(Site, read_toml(path), source)

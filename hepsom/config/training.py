@@ -1,6 +1,6 @@
 """Card section for the map."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -36,3 +36,8 @@ class Map(Section):
     """Distance between a jet and a node."""
     spread: Annotated[float, Field(gt=0, lt=1)] | None = None
     """Grow the map (GSOM) within `shape`; the higher, the more nodes. Unset: it does not grow."""
+
+    @property
+    def som_options(self) -> dict[str, Any]:
+        """The settings that are parameters of `SOM`."""
+        return self.model_dump(exclude={"samples", "training_fraction"})

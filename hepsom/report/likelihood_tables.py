@@ -4,7 +4,9 @@ from hepsom.report.numbers import percent, with_error
 from hepsom.report.search_tables import has_paper_signal
 from hepsom.report.table import Cell, Table
 from hepsom.stats import paper
-from hepsom.stats.results import Estimate, LikelihoodResult, Results, Sensitivity
+from hepsom.stats.estimates import Estimate
+from hepsom.stats.likelihood_results import LikelihoodResult, Sensitivity
+from hepsom.stats.results import Results
 
 METHOD_NAMES = {
     "map": "background-trained map",

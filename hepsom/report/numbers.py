@@ -2,7 +2,7 @@
 
 import math
 
-from hepsom.stats.results import Estimate
+from hepsom.stats.estimates import Estimate
 
 NO_NUMBER = "n/a"
 

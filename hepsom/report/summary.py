@@ -4,7 +4,8 @@ from hepsom.report import likelihood_tables
 from hepsom.report.numbers import limit, percent, plain, times, with_error
 from hepsom.report.search_tables import bounded_samples, has_paper_samples
 from hepsom.stats import paper
-from hepsom.stats.results import Estimate, Results
+from hepsom.stats.estimates import Estimate
+from hepsom.stats.results import Results
 
 
 def summarise(results: Results) -> str:

@@ -6,6 +6,7 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from hepsom.config.analysis import PAPER_REGIONS, Analysis
 from hepsom.config.card import Card
@@ -20,8 +21,9 @@ from hepsom.stages.likelihood import fit_likelihood
 from hepsom.stages.results import Streams, for_yields, inputs_key, stored_samples, write_record
 from hepsom.stages.train import TrainedMap, load_map, training_cpu_seconds
 from hepsom.stats import paper
+from hepsom.stats.estimates import rounded
 from hepsom.stats.quality import cluster_scores, k_means_labels, scored_rows
-from hepsom.stats.results import MapResult, Results, SampleResult, rounded
+from hepsom.stats.results import MapResult, Results, SampleResult
 from hepsom.stats.search import Search
 from hepsom.stats.yields import Yields
 from hepsom.store.folder import Folder
@@ -65,7 +67,8 @@ def analyse(folder: Folder, card: Card) -> Results:
         name: Expectation(folder, card, for_yields(stored[name]), yields[name]) for name in stored
     }
     reference = search.signal_over_root_background(headline)
-    fitted = fit_likelihood(card, trained, expectations, variables, search.obstacle(), reference)
+    with threadpool_limits(1):  # the last digits depend on the order of sums
+        fitted = fit_likelihood(card, trained, expectations, variables, search.obstacle(), reference)
 
     results = Results(
         luminosity=card.analysis.luminosity,

@@ -22,7 +22,8 @@ from hepsom.stages.features import (
 from hepsom.stages.samples import cross_section_fb
 from hepsom.stages.train import TrainedMap
 from hepsom.stats.counting import Events, Histogram, Sums, passes_cuts, share
-from hepsom.stats.results import Count, Projection, rounded
+from hepsom.stats.estimates import Count, rounded
+from hepsom.stats.results import Projection
 from hepsom.stats.yields import RegionSums, SampleSums, Yields, efficiency
 from hepsom.store.folder import Folder
 from hepsom.store.jets import iter_jets

@@ -1,6 +1,6 @@
 """From stored jets to the columns that the map and the signal regions use."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -82,9 +82,9 @@ def tag_outcomes(
         yield columns | _variations(some, found, card, manifest) if varied and uses_tagger(some) else columns
 
 
-def feature_matrix(columns: Columns, card: Card, extra: Sequence[str] = ()) -> np.ndarray:
-    """The card's features and then the `extra` ones, unscaled, as float64 of shape (jets, features)."""
-    names = (*card.features.names, *extra)
+def feature_matrix(columns: Columns, card: Card) -> np.ndarray:
+    """The card's features, unscaled, as float64 of shape (jets, features)."""
+    names = card.features.names
     for name in names:
         if name not in columns:
             raise ConfigError(

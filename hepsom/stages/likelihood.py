@@ -22,8 +22,9 @@ from hepsom.stages.features import feature_matrix
 from hepsom.stages.rankings import Ranking, Trainer, tag_cell
 from hepsom.stages.train import TrainedMap
 from hepsom.stats.binning import best_starts, bin_of, slice_edges, supported_bins
+from hepsom.stats.estimates import Estimate, rounded
 from hepsom.stats.likelihood import Templates, workspace
-from hepsom.stats.results import Estimate, LikelihoodResult, MethodResult, rounded
+from hepsom.stats.likelihood_results import LikelihoodResult, MethodResult
 from hepsom.stats.sensitivity import by_luminosity, method_result
 from hepsom.stats.spectra import VARIED, Spectrum
 from hepsom.store.files import write_atomically
@@ -177,13 +178,18 @@ class _Analysis:
         share = self._design_share(sample)
         low, high = (0, share) if design else (share, 1)
         for columns in sample.batches(low, high, self.card.likelihood.comparisons, varied=not design):
-            matrix = feature_matrix(columns, self.card, self.extra_features)
+            matrix = feature_matrix(columns, self.card)
+            extra = (_or_zero(columns[name]) for name in self.extra_features)
             yield {
                 "event": columns["event"],
                 "weight": columns["weight"] * ((sample.events_per_weight or 0) / (high - low)),
-                "features": matrix.astype(np.float32),
-                "node": best_nodes(self.trained, matrix[:, : len(self.card.features.names)]),
-                **({"tags": tag_cell(columns)} if self._has_tags else {}),
+                "features": np.concatenate([matrix, *(x[:, None] for x in extra)], axis=1, dtype=np.float32),
+                "node": best_nodes(self.trained, matrix),
+                **(
+                    {"tags": tag_cell(_or_zero(columns["n_b"]), _or_zero(columns["n_c"]))}
+                    if self._has_tags
+                    else {}
+                ),
                 **{name: values for name, values in columns.items() if name.startswith(VARIED)},
             }
 
@@ -233,6 +239,11 @@ class _Analysis:
         signals = {name for name, sample in self.samples.items() if sample.yields.sample.role == "signal"}
         uncertainties = {name: sample.uncertainty for name, sample in self.samples.items()}
         return {method: Templates(by_sample, signals, uncertainties) for method, by_sample in spectra.items()}
+
+
+def _or_zero(values: np.ndarray) -> np.ndarray:
+    """A table may leave gaps in columns that are not its features. They count as an absent subjet's do."""
+    return np.where(np.isfinite(values), values, 0)
 
 
 def _scores(ranking: Ranking, rows: Columns) -> np.ndarray:

@@ -27,7 +27,7 @@ def check_maps(card: Card) -> None:
     features = len(card.features.names)
     try:
         grid = check_settings(
-            card.map.model_dump() | {"negative_weights": "refuse", "track_topographic_error": True}
+            card.map.som_options | {"negative_weights": "refuse", "track_topographic_error": True}
         ).grid
         check_memory(grid, features, bytes_a_node=RESULT_BYTES * (features + len(card.samples)))
     except MapError as error:

@@ -8,7 +8,6 @@ import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.preprocessing import StandardScaler
-from threadpoolctl import threadpool_limits
 
 from hepsom.config.card import Card
 from hepsom.config.searches import Method
@@ -32,8 +31,8 @@ class Ranking:
     classifier: SOMClassifier | None = None
 
 
-def tag_cell(columns: Columns) -> np.ndarray:
-    n_b, n_c = (np.clip(columns[name], 0, MOST_TAGS).astype(np.int8) for name in ("n_b", "n_c"))
+def tag_cell(n_b: np.ndarray, n_c: np.ndarray) -> np.ndarray:
+    n_b, n_c = (np.clip(count, 0, MOST_TAGS).astype(np.int8) for count in (n_b, n_c))
     return n_b * (MOST_TAGS + 1) + n_c
 
 
@@ -91,10 +90,7 @@ class Trainer:
         scaler = StandardScaler().fit(self.rows["features"][some], sample_weight=copies)
         standard = scaler.transform(self.rows["features"][some])
         centres = min(CENTRES, max(len(np.unique(standard, axis=0)) // 20, 1))
-        with threadpool_limits(1):  # the last digits depend on the order of sums
-            model = KMeans(centres, max_iter=30, random_state=self.card.seed).fit(
-                standard, sample_weight=copies
-            )
+        model = KMeans(centres, max_iter=30, random_state=self.card.seed).fit(standard, sample_weight=copies)
         return self._by_cell(lambda rows: model.predict(scaler.transform(rows["features"])), centres)
 
     def _boosted_trees(self) -> Ranking:
@@ -105,8 +101,7 @@ class Trainer:
         leaf = int(np.clip(kept.sum() / 500, 20, 200))
         model = HistGradientBoostingClassifier(**TREES, min_samples_leaf=leaf, random_state=self.card.seed)
         weight = balanced(self._label[kept], (self._weight / chance)[kept])
-        with threadpool_limits(1):
-            model.fit(self.rows["features"][kept], self._label[kept], sample_weight=weight)
+        model.fit(self.rows["features"][kept], self._label[kept], sample_weight=weight)
         return Ranking(lambda rows: model.decision_function(rows["features"]))
 
     def _by_cell(self, cell_of: Callable[[Columns], np.ndarray], cells: int) -> Ranking:

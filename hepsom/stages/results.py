@@ -12,7 +12,8 @@ from hepsom.config.card import Card
 from hepsom.config.samples import Stream
 from hepsom.errors import StoreError
 from hepsom.stages.samples import stored_streams
-from hepsom.stats.results import RESULTS_FORMAT, Record, Results
+from hepsom.stats.estimates import RESULTS_FORMAT, Record
+from hepsom.stats.results import Results
 from hepsom.stats.scan_results import ScanResult
 from hepsom.store.files import digest, write_atomically
 from hepsom.store.folder import Folder

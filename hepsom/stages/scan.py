@@ -3,12 +3,10 @@
 import logging
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from hepsom.config.base import unknown_name
 from hepsom.config.card import Card
 from hepsom.errors import ConfigError, StoreError
 from hepsom.seeds import random_stream
@@ -17,9 +15,10 @@ from hepsom.stages.anomaly import Mixture, anomaly_scores
 from hepsom.stages.expectation import Expectation, expectations
 from hepsom.stages.occupancy import Occupancy, expected_occupancy, observed_occupancy
 from hepsom.stages.results import inputs_key, stored_samples, write_record
+from hepsom.stages.scan_request import MOST_EVENTS, SIGNAL, Request, check_request
 from hepsom.stages.train import TrainedMap, load_map
+from hepsom.stats.estimates import Estimate, rounded
 from hepsom.stats.regions import Patches, find_cells, find_patches
-from hepsom.stats.results import Estimate, rounded
 from hepsom.stats.scan import Excess, Scanner
 from hepsom.stats.scan_results import FeatureShift, Power, ScanResult
 from hepsom.stats.spectra import Spectrum
@@ -27,48 +26,19 @@ from hepsom.store.folder import Folder
 
 log = logging.getLogger(__name__)
 
-SIGNAL = "signal"  # stands for all signal samples together
 POWER_TRIALS = 500
 POWER_SIGMAS = (0, 1, 1.5, 2, 2.5, 3, 3.5, 4, 5, 6, 8)
-MOST_EVENTS = 1e15  # that can be drawn at random
 LEAST_CELLS = 4
 
 
-@dataclass(frozen=True)
-class Request:
-    data: str | None = None  # None: the card's data sample, or else pseudo-data
-    injected: Mapping[str, float] = field(default_factory=dict)  # events, by sample or SIGNAL
-
-
-def check_request(folder: Folder, card: Card, request: Request) -> str | None:
-    """The name of the sample to scan, or None for pseudo-data. Reads no jets."""
-    stored, roles = stored_samples(folder, card), {name: sample.role for name, sample in card.samples.items()}
-    data = [request.data] if request.data else [name for name, role in roles.items() if role == "data"]
-    if len(data) > 1:
-        raise ConfigError(f"the card has several data samples ({', '.join(data)}); choose one with --data")
-    if data and card.sample(data[0]).role == "background":
-        raise ConfigError(f"--data {data[0]} is part of the background, and cannot be compared with itself")
-    if "background" not in roles.values():
-        raise ConfigError('a scan needs a background; give a sample role = "background"')
-    known = [name for name, role in roles.items() if role in ("signal", "control")] + [SIGNAL] * (
-        "signal" in roles.values()
-    )
-    for name, events in request.injected.items():
-        if name not in known:
-            raise ConfigError(f"--inject: {unknown_name('signal', name, known)}")
-        if not 0 <= events <= MOST_EVENTS:
-            raise ConfigError(
-                f"--inject {name}: the events must be from 0 to {MOST_EVENTS:g}, not {events:g}"
-            )
-    for name, role in roles.items():
-        if name not in stored and (role == "background" or name in data or name in request.injected):
-            raise StoreError(
-                f"{folder.root} lacks sample {name!r}; make it, or set samples.{name}.enabled=false"
-            )
-    return data[0] if data else None
-
-
 def scan(folder: Folder, card: Card, request: Request) -> ScanResult:
+    with threadpool_limits(1):  # the last digits depend on the order of sums
+        result = _scanned(folder, card, request)
+    write_record(folder.scan_file, result)
+    return result
+
+
+def _scanned(folder: Folder, card: Card, request: Request) -> ScanResult:
     data = check_request(folder, card, request)
     trained, settings = load_map(folder, card), card.scan
     samples = expectations(folder, card, trained)
@@ -92,32 +62,29 @@ def scan(folder: Folder, card: Card, request: Request) -> ScanResult:
         f"{regions.shape[0]:,}",
         f"{settings.pseudo_experiments:,}",
     )
-    with threadpool_limits(1):  # the last digits depend on the order of sums
-        counts = (
-            model.in_cells(observed).expected if observed else model.scanner(model.events).pseudo_data(random)
+    counts = (
+        model.in_cells(observed).expected if observed else model.scanner(model.events).pseudo_data(random)
+    )
+    if not counts.sum():
+        raise StoreError(
+            f"no event of {data or 'the pseudo-data'} passes the preselection; loosen it, or add events"
         )
-        if not counts.sum():
-            raise StoreError(
-                f"no event of {data or 'the pseudo-data'} passes the preselection; loosen it, or add events"
-            )
-        size = counts.sum() / model.events if data else 1
-        counts = counts + sum(
-            random.poisson(events * shares[name]) for name, events in request.injected.items()
+    size = counts.sum() / model.events if data else 1
+    counts = counts + sum(random.poisson(events * shares[name]) for name, events in request.injected.items())
+    scanner = model.scanner(counts.sum())
+    excess = scanner.scan(counts, settings.pseudo_experiments, random)
+    power = {}
+    for name, mixture in signals.items():
+        known = all(
+            it.events_per_weight and it.yields.sample.role != "control" for it, _ in background + mixture
         )
-        scanner = model.scanner(counts.sum())
-        excess = scanner.scan(counts, settings.pseudo_experiments, random)
-        power = {}
-        for name, mixture in signals.items():
-            known = all(
-                it.events_per_weight and it.yields.sample.role != "control" for it, _ in background + mixture
-            )
-            power[name] = _power(
-                scanner, shares[name], excess, expected[name].sum() * size if known else None, random
-            )
+        power[name] = _power(
+            scanner, shares[name], excess, expected[name].sum() * size if known else None, random
+        )
 
     in_region = regions[[excess.region]].toarray()[0] > 0
     cell_of_node = model.cells.of_patch[patches.of_node]
-    result = ScanResult(
+    return ScanResult(
         data=data,
         injected=dict(request.injected),
         events=counts.sum(),
@@ -147,8 +114,6 @@ def scan(folder: Folder, card: Card, request: Request) -> ScanResult:
             "card": card.to_table(),
         },
     )
-    write_record(folder.scan_file, result)
-    return result
 
 
 class _Background:

@@ -75,8 +75,7 @@ def train(folder: Folder, card: Card, cluster: "Cluster") -> TrainedMap:
         pass
     started = time.process_time()
     minimum, maximum, counts, totals = _survey(folder, card, manifests)
-    options = card.map.model_dump(exclude={"samples", "training_fraction"})
-    som = SOM(**options, random_state=card.seed, track_topographic_error=True)
+    som = SOM(**card.map.som_options, random_state=card.seed, track_topographic_error=True)
     trained = TrainedMap(som, card.features.names, minimum, maximum, _map_key(card, manifests))
     rows = sum(counts)
     scaled = (

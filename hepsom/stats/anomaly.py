@@ -6,10 +6,9 @@ from collections.abc import Callable
 import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.ensemble import IsolationForest
-from threadpoolctl import threadpool_limits
 
 from hepsom.seeds import random_stream
-from hepsom.stats.results import Estimate
+from hepsom.stats.estimates import Estimate
 from hepsom.stats.scan_results import Separation
 from hepsom.stats.spectra import effective_events
 
@@ -25,8 +24,7 @@ def rival_scorers(rows: np.ndarray, weight: np.ndarray, seed: int) -> dict[str, 
     size = min(TRAINING_ROWS, len(rows))
     drawn = rows[random_stream(seed, "anomaly").choice(len(rows), size, p=weight / weight.sum())]
     forest = IsolationForest(random_state=seed).fit(drawn)
-    with threadpool_limits(1):  # the last digits depend on the order of sums
-        k_means = KMeans(min(CENTRES, len(np.unique(drawn, axis=0))), random_state=seed).fit(drawn)
+    k_means = KMeans(min(CENTRES, len(np.unique(drawn, axis=0))), random_state=seed).fit(drawn)
     return {
         "isolation_forest": lambda some: -forest.score_samples(some),
         "k_means": lambda some: np.linalg.norm(

@@ -1,39 +1,13 @@
 """What an analysis finds: the records of results.json. Errors are those of the simulation's size alone."""
 
-from collections.abc import Iterable, Sized
+from collections.abc import Sized
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import Field, model_validator
 
 from hepsom.config.samples import Role, Stream
-from hepsom.config.searches import Method
-
-RESULTS_FORMAT = 1
-
-
-def rounded(values: Iterable[float]) -> list[float]:
-    """Six digits, which is ample for the lists over nodes and keeps the file small."""
-    return [float(f"{value:.6g}") for value in values]
-
-
-class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
-
-
-class Estimate(Record):
-    """A number, or null and the reason why there is none."""
-
-    value: float | None = None
-    error: float | None = None
-    reason: str | None = None
-
-
-class Count(Estimate):
-    """A weighted sum or ratio, with the simulated events that it rests on."""
-
-    events: int = 0
-    effective_events: float = 0
-    """(sum of weights)^2 / sum of squared weights."""
+from hepsom.stats.estimates import RESULTS_FORMAT, Count, Estimate, Record
+from hepsom.stats.likelihood_results import LikelihoodResult
 
 
 class CutFlow(Record):
@@ -139,66 +113,6 @@ class Step(Record):
     significance: Estimate
 
 
-class Bin(Record):
-    signal: Count
-    """For the card's `signal_branching`."""
-    background: Count
-    samples: dict[str, Count]
-    heavy_flavour_share: float | None
-    """Of the background, in jets with two or more true b subjets."""
-
-
-class Sensitivity(Record):
-    significance: Estimate = Estimate()
-    """Median, for the card's `signal_branching`."""
-    limit: Estimate = Estimate()
-    """Median 95% CLs upper limit on that branching ratio, if there is no signal."""
-    bands: list[float] = []
-    """The limit at -2, -1, 0, 1 and 2 sigma."""
-
-
-class MethodResult(Record):
-    reason: str | None = None
-    """Why there are no numbers, if there are none."""
-    bins: list[Bin] = []
-    """In rising s/b."""
-    edges: list[float] = []
-    """The scores at which the bins after the first start."""
-    signal_over_root_background: Estimate = Estimate()
-    """Of the bins, added in quadrature."""
-    gain: Estimate = Estimate()
-    """That over `LikelihoodResult.reference`."""
-    statistical: Sensitivity = Sensitivity()
-    with_systematics: Sensitivity = Sensitivity()
-    """With the simulation's statistics too."""
-    node_bins: list[list[int]] = []
-    """Of a map: each node's bin, by row and column."""
-    relevance: list[float] = []
-    """Of the supervised map: how much each feature counts."""
-
-
-class Reach(Record):
-    luminosity: float
-    least_background: float
-    """Expected events in the emptiest bin."""
-    statistical: Sensitivity
-    with_systematics: Sensitivity
-
-
-class LikelihoodResult(Record):
-    method: Method
-    """The one that `luminosities` and workspace.json are for."""
-    reason: str | None = None
-    """Why there are no numbers, if there are none."""
-    cuts: list[str] = []
-    features: list[str] = []
-    """Of the supervised map, k-means and the trees."""
-    reference: Estimate = Estimate()
-    """S / sqrt(B) of the cuts of the headline region."""
-    methods: dict[Method, MethodResult] = {}
-    luminosities: list[Reach] = []
-
-
 class Cluster(Record):
     number: int
     content: str
@@ -231,7 +145,7 @@ class MapResult(Record):
     u_matrix: list[float]
     weight_planes: dict[str, list[float]]
     """Each feature in its own units."""
-    unborn_nodes: list[int] = []
+    unborn_nodes: list[int] = Field(default_factory=list)
     """Those that a growing map never used."""
 
     @model_validator(mode="after")

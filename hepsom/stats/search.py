@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from hepsom.config.analysis import Analysis
 from hepsom.config.samples import Role
 from hepsom.stats.counting import scaled, total
-from hepsom.stats.results import Count, Estimate, RegionResult, Significance, Step, Totals
+from hepsom.stats.estimates import Count, Estimate
+from hepsom.stats.results import RegionResult, Significance, Step, Totals
 from hepsom.stats.significance import asimov_significance
 from hepsom.stats.yields import Yields
 

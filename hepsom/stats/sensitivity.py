@@ -4,8 +4,9 @@ import math
 
 from hepsom.config.card import Card
 from hepsom.stats.binning import signal_over_root_background
+from hepsom.stats.estimates import Count, Estimate
 from hepsom.stats.likelihood import Fit, Templates
-from hepsom.stats.results import Bin, Count, Estimate, MethodResult, Reach, Sensitivity
+from hepsom.stats.likelihood_results import Bin, MethodResult, Reach, Sensitivity
 from hepsom.stats.spectra import HEAVY_FLAVOUR, Spectrum
 
 

@@ -1,7 +1,6 @@
 """The output folder: where each thing lies, and its card and manifests. Loads no heavy library."""
 
 import json
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from hepsom.config.card import Card
-from hepsom.config.loading import validate
+from hepsom.config.loading import user_path, validate
 from hepsom.config.samples import Sample, Stream
 from hepsom.errors import StoreError
 from hepsom.store.files import digest, write_atomically
@@ -25,7 +24,7 @@ class Folder:
 
     @classmethod
     def at(cls, path: Path | str) -> "Folder":
-        return cls(Path(os.path.expanduser(path)).absolute())  # noqa: PTH111  Path's raises on "~nobody"
+        return cls(user_path(path).absolute())
 
     @property
     def map_file(self) -> Path:

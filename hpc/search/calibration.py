@@ -14,8 +14,8 @@ from hepsom.stages.clusters import best_nodes
 from hepsom.stages.expectation import Expectation, expectations
 from hepsom.stages.features import feature_matrix
 from hepsom.stages.train import TrainedMap, load_map
+from hepsom.stats.estimates import Estimate
 from hepsom.stats.regions import Patches, find_cells, find_patches
-from hepsom.stats.results import Estimate
 from hepsom.stats.scan import Scanner
 from hepsom.stats.spectra import HEAVY_FLAVOUR, VARIED, Spectrum, summed
 from hpc.pages import Rows

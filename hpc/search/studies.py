@@ -11,9 +11,12 @@ from hepsom.report.numbers import times, with_error
 from hepsom.report.scan import label
 from hepsom.stages.analyse import analyse
 from hepsom.stages.report import write_report
-from hepsom.stages.scan import Request, scan
+from hepsom.stages.scan import scan
+from hepsom.stages.scan_request import Request
 from hepsom.stages.train import train
-from hepsom.stats.results import Estimate, MethodResult, Results
+from hepsom.stats.estimates import Estimate
+from hepsom.stats.likelihood_results import MethodResult
+from hepsom.stats.results import Results
 from hepsom.store.folder import Folder
 from hpc.pages import Rows, copy_pictures
 

@@ -118,6 +118,10 @@ def test_a_folder_that_cannot_be_written(hepsom, command):
         assert name in hepsom(*command, *extra, "--out", name)
 
 
+def test_a_site_in_the_home_of_nobody(hepsom):
+    assert "no file ~nobody0/site.toml" in hepsom("analyse", "run", "--site", "~nobody0/site.toml")
+
+
 def test_results_that_were_edited(hepsom):
     document = json.loads(Path("run/results.json").read_bytes())
     document["map"]["u_matrix"].pop()

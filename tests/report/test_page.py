@@ -11,7 +11,8 @@ from hepsom.report.summary import headline, summarise
 from hepsom.stages.analyse import analyse
 from hepsom.stages.report import write_report
 from hepsom.stages.results import read_scan
-from hepsom.stages.scan import Request, scan
+from hepsom.stages.scan import scan
+from hepsom.stages.scan_request import Request
 from tests.stages.stores import DROPPED, fit, real_jets, search_folder, store
 
 LABEL = r"<script>x</script> $\nosuch$"

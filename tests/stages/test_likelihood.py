@@ -11,7 +11,16 @@ from hepsom.report.summary import summarise
 from hepsom.stages.analyse import analyse
 from hepsom.stages.features import uniform_for
 from hepsom.store.folder import Folder
-from tests.stages.stores import fit, manifest_of, real_jets, search_folder, small_card, store, table_folder
+from tests.stages.stores import (
+    fit,
+    manifest_of,
+    normal_table,
+    real_jets,
+    search_folder,
+    small_card,
+    store,
+    table_folder,
+)
 
 MAP_ALONE = ("likelihood.enabled=true", "likelihood.luminosities=[]", "likelihood.compare=[]")
 CARD = small_card("likelihood={enabled=true, shape=[12, 12], luminosities=[300]}")
@@ -146,3 +155,22 @@ def test_on_a_table_the_methods_come_close_to_the_known_optimum(tmp_path):
         ):
             analyse(folder, card.with_overrides([setting]))
     assert folder.workspace_file.exists()
+
+
+def test_a_tables_gaps_outside_its_features_do_not_stop_the_fit(tmp_path):
+    folder, card = table_folder(tmp_path, "likelihood.compare=['tag_counts', 'k_means']")
+    for name, rows, sigma in (("usual", 40_000, 10), ("odd", 6000, 0.1)):
+        jets = normal_table(rows, seed=rows)
+        gappy = np.where(jets.columns["y"] > 0, 1 + (name == "odd"), np.nan)
+        store(
+            folder,
+            card,
+            name,
+            jets.with_columns(m_bb=gappy, n_b=gappy, n_c=gappy),
+            generated=rows,
+            cross_section=sigma,
+        )
+    fit(folder, card)
+    found = analyse(folder, card).likelihood
+    assert found.features == ["x", "y", "m_bb"]
+    assert sum(it.signal.value for it in found.methods["tag_counts"].bins) == pytest.approx(300, rel=0.1)

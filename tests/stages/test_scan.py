@@ -6,7 +6,8 @@ import pytest
 from hepsom import open_run, pipeline
 from hepsom.config.site import load_site
 from hepsom.errors import ConfigError, InputError, StoreError
-from hepsom.stages.scan import Request, scan
+from hepsom.stages.scan import scan
+from hepsom.stages.scan_request import Request
 from hepsom.store.folder import Folder
 from tests.cli.test_workflow import hepsom
 from tests.stages.stores import normal_table, search_folder, small_card, store, table_folder

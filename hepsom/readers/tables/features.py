@@ -15,7 +15,17 @@ from hepsom.readers.tables.table import Table
 from hepsom.records import Jets
 
 # hepsom makes columns of these names itself.
-RESERVED = ("event", "rank", "weight", "preselected", "weight_fb", "training", "node", CLUSTER)
+RESERVED = (
+    "event",
+    "rank",
+    "weight",
+    "preselected",
+    "weight_fb",
+    "training",
+    "node",
+    CLUSTER,
+    "anomaly_distance",
+)
 RESERVED_PREFIX = "input_"
 MAX_COLUMNS = 10_000
 
@@ -92,6 +102,7 @@ def _stored_names(source: str, names: list[str], card: Card, settings: FileInput
     """The file's name for each stored column. Where only case differs, the card's spelling is stored."""
     weight = settings.weight or "weight"
     cut_on = [cut.variable for region in card.analysis.regions for cut in card.analysis.comparisons(region)]
+    cut_on += [cut.variable for cut in card.likelihood.comparisons] + list(card.likelihood.extra_features)
     spelling = {
         name.lower(): name for name in (*JET_VARIABLES, *RESERVED, *cut_on, *card.features.names, weight)
     }

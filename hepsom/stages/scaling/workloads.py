@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 import zarr
+from sklearn.preprocessing import minmax_scale
 
 from hepsom.cluster.session import Cluster
 from hepsom.cluster.training import fit_on_cluster
@@ -64,9 +65,7 @@ def seed_rows(cluster: Cluster, folder: Folder, card: Card) -> np.ndarray:
         manifest = folder.read_manifest(name, "selected")
         assert manifest
         matrices.append(feature_matrix(describe(read_jets(folder.root, manifest), card, manifest), card))
-    matrix = np.concatenate(matrices)
-    span = np.ptp(matrix, axis=0)
-    return ((matrix - matrix.min(axis=0)) / np.where(span > 0, span, 1)).astype(np.float32)
+    return minmax_scale(np.concatenate(matrices)).astype(np.float32)
 
 
 def write_rows(folder: Folder, card: Card, seeds: np.ndarray, rows: int) -> zarr.Array:
@@ -106,8 +105,7 @@ def round_cost(cluster: Cluster, card: Card, few_rows: zarr.Array) -> tuple[floa
 
 def _fit(cluster: Cluster, card: Card, rows: zarr.Array, epochs: int) -> list[tuple[float, float]]:
     """The wall clock and the driver's CPU clock at the end of each epoch."""
-    options = card.map.model_dump(exclude={"samples", "training_fraction"})
-    som = SOM(**options, random_state=card.seed).set_params(epochs=epochs, batch_size=None)
+    som = SOM(**card.map.som_options, random_state=card.seed).set_params(epochs=epochs, batch_size=None)
     ends: list[tuple[float, float]] = []
     fit_on_cluster(
         som,
