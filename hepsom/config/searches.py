@@ -9,6 +9,7 @@ from hepsom.config.base import Luminosity, Probability, Section, Uncertainty
 from hepsom.config.training import Side
 
 Method = Literal["map", "supervised_map", "tag_counts", "k_means", "boosted_trees"]
+CALIBRATED_EVENTS = 100  # in a cell of the scan; see docs/reach.md
 METHODS: tuple[Method, ...] = get_args(Method)
 
 
@@ -67,7 +68,7 @@ class Likelihood(Section):
 class Scan(Section):
     max_cells: Annotated[int, Field(ge=2, le=1000)] = 300
     """The map is cut into at most so many connected cells, from which the regions are built."""
-    min_effective_events: Annotated[float, Field(ge=1)] = 20
-    """Simulated background events on which each cell must rest."""
+    min_effective_events: Annotated[float, Field(ge=1)] = CALIBRATED_EVENTS
+    """Simulated background events on which each cell must rest. With fewer, p-values come out too low."""
     pseudo_experiments: Annotated[int, Field(ge=100, le=10**7)] = 10_000
     """No p-value comes out below one over this."""

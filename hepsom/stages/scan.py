@@ -2,12 +2,13 @@
 
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from hepsom.config.card import Card
+from hepsom.config.searches import CALIBRATED_EVENTS
 from hepsom.errors import ConfigError, StoreError
 from hepsom.seeds import random_stream
 from hepsom.som.engines import add_up
@@ -28,7 +29,7 @@ log = logging.getLogger(__name__)
 
 POWER_TRIALS = 500
 POWER_SIGMAS = (0, 1, 1.5, 2, 2.5, 3, 3.5, 4, 5, 6, 8)
-LEAST_CELLS = 4
+LEAST_CELLS = 2
 
 
 def scan(folder: Folder, card: Card, request: Request) -> ScanResult:
@@ -90,11 +91,7 @@ def _scanned(folder: Folder, card: Card, request: Request) -> ScanResult:
         events=counts.sum(),
         simulated_events=model.whole.spectrum.total_effective_events,
         scale=scanner.scale,
-        notes=[
-            f"{name} is not in the background: none of its events passes the preselection."
-            for name, sample in samples.items()
-            if sample.yields.sample.role == "background" and name not in model.by_sample
-        ],
+        notes=list(_notes(card, samples, model)),
         cells=len(counts),
         regions=regions.shape[0],
         pseudo_experiments=settings.pseudo_experiments,
@@ -146,6 +143,14 @@ class _Background:
     def scanner(self, events: float) -> Scanner:
         spectra = {name: self.in_cells(occupancy) for name, occupancy in self.by_sample.items()}
         return Scanner(spectra, self._uncertainties, self.cells.regions, events)
+
+
+def _notes(card: Card, samples: Mapping[str, Expectation], model: _Background) -> Iterator[str]:
+    for name, sample in samples.items():
+        if sample.yields.sample.role == "background" and name not in model.by_sample:
+            yield f"{name} is not in the background: none of its events passes the preselection."
+    if card.scan.min_effective_events < CALIBRATED_EVENTS:
+        yield f"With scan.min_effective_events below {CALIBRATED_EVENTS}, the p-values may be too low."
 
 
 def _signals(samples: Mapping[str, Expectation], request: Request, data: str | None) -> dict[str, Mixture]:

@@ -173,7 +173,7 @@ def maps(bench: Bench) -> dict[str, Rows]:
     ]
     for name, overrides in MAPS.items():
         results, scans = [], []
-        for seed in SEEDS:
+        for seed in SEEDS[:3]:
             results.append(
                 bench.analysed(
                     seed, *overrides, *ALONE, "likelihood.method=map", "scan.pseudo_experiments=2000"

@@ -96,7 +96,7 @@ def test_an_injected_signal_is_found_at_the_size_that_the_power_promises(tmp_pat
         (Request(injected={"signl": 1}), "seed=1", ConfigError, "did you mean 'signal'"),
         (Request(injected={"odd": float("nan")}), "seed=1", ConfigError, "the events must be from 0"),
         (Request(), "samples.usual.role=control", ConfigError, "needs a background"),
-        (Request(), "scan.min_effective_events=1e5", StoreError, "a scan needs 400000"),
+        (Request(), "scan.min_effective_events=1e5", StoreError, "a scan needs 200000"),
     ],
 )
 def test_a_scan_that_cannot_be_done_is_refused(run, asked, setting, error, message):
