@@ -102,7 +102,7 @@ def find_clusters(folder: Folder, card: Card, trained: TrainedMap) -> Clustering
                 content=f"{content.words}; {difference}" if difference else content.words,
                 paper_name=content.paper_name,
                 purity=content.purity,
-                nodes=np.count_nonzero(labels == label),
+                nodes=np.count_nonzero((labels == label) & trained.som.alive_.ravel()),
                 training_share=shares[label],
             )
         )

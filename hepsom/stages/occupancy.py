@@ -49,13 +49,16 @@ def with_drawn_tags(sample: Expectation) -> Expectation:
 
 
 def _unweighted(sample: Expectation) -> Iterator[Columns]:
-    for columns in with_drawn_tags(sample).batches():
+    drawn = with_drawn_tags(sample)
+    # Of the preselected events alone: the filters give far larger weights to those that fail the cuts.
+    largest = max(columns["weight"].max(initial=0) for columns in drawn.batches())
+    for columns in drawn.batches():
         if (columns["weight"] < 0).any():
             raise InputError(
                 f"sample {sample.manifest.sample!r} has negative weights, so it cannot stand for data"
             )
         lot = uniform_for(sample.card, sample.manifest, "unweighting", columns["event"])
-        yield columns | {"weight": (lot * sample.yields.sums.largest_weight < columns["weight"]) * 1.0}
+        yield columns | {"weight": (lot * largest < columns["weight"]) * 1.0}
 
 
 def _occupancy(

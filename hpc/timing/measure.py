@@ -1,8 +1,8 @@
 """Time every command and public Python call, each in a new process, and print a Markdown table.
 
-    python -m hpc.timing.measure PAPER_RUN NEW_DIR [--scales 0.01 1 10] [--only WORD ...]
+    python -m hpc.timing.measure PAPER_RUN NEW_DIR [--scales 0.1 1 10] [--only WORD ...]
 
-Scale 1 is the usual size: a store of the paper's size, a table of 500,000 rows, or 2,000 events to generate.
+Scale 1 is the usual size: a store of a fifth of the paper's size, a table of 100,000 rows, or 2,000 events.
 """
 
 import argparse
@@ -23,7 +23,8 @@ from hepsom.store.folder import Folder
 from hpc.pages import markdown
 from hpc.timing.stores import inflate
 
-ROWS, FEATURES, EVENTS = 500_000, 16, 2000
+ROWS, FEATURES, EVENTS = 100_000, 16, 2000
+SHARE_OF_PAPER = 0.2
 TABLE_CARD = f"""
 features.names = {[f"x{index}" for index in range(FEATURES)]}
 map.samples = ["usual"]
@@ -47,7 +48,7 @@ COMMANDS = (
     "status store",
     "cutflow store",
     "train store --set tagging.tagger=table3",
-    "analyse store",
+    "analyse store --set tagging.tagger=stated",
     "report store",
     "scan store",
     "export store --sample tw_sm -o jets.parquet",
@@ -73,7 +74,10 @@ CALLS = (
 def prepare(run: Folder, home: Path, scale: float) -> None:
     """The table is sixteen overlapping clusters with nothing of physics in them."""
     home.mkdir(parents=True)
-    print(f"scale {scale:g}: {inflate(run, Folder.at(home / 'store'), scale):,} stored jets", file=sys.stderr)
+    print(
+        f"scale {scale:g}: {inflate(run, Folder.at(home / 'store'), SHARE_OF_PAPER * scale):,} stored jets",
+        file=sys.stderr,
+    )
     shape = {"n_informative": 6, "n_clusters_per_class": 8, "weights": [0.9]}
     X, y = make_classification(round(ROWS * scale), FEATURES, **shape, random_state=0)
     np.save(home / "X.npy", X.astype(np.float32))
@@ -127,7 +131,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("run", type=Folder.at)
     parser.add_argument("new_dir", type=Path)
-    parser.add_argument("--scales", type=float, nargs="+", default=[0.01, 1, 10])
+    parser.add_argument("--scales", type=float, nargs="+", default=[0.1, 1, 10])
     parser.add_argument(
         "--only", nargs="+", default=[], help="time only the lines that hold one of these words"
     )

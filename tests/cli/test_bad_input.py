@@ -148,5 +148,5 @@ def test_odd_names_work_and_stay_text_inside_the_folder(hepsom, tmp_path):
     assert "&lt;i&gt;$(d) %s {e}" in page
     results = open_run(odd).results
     assert "analysis.may_be_empty names an unknown sample 'tw_ms'; did you mean 'tw_sm'?" in results.notes
-    assert results.map.unborn_nodes
+    assert sum(cluster.nodes for cluster in results.map.clusters) == 144 - len(results.map.unborn_nodes) < 144
     assert "a map of the run" in hepsom("export", odd, "--sample=qcd", "-o", f"{odd}/supervised_map.npz")

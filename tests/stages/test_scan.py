@@ -68,7 +68,9 @@ def test_weighted_events_are_unweighted_to_stand_for_data(run):
     folder, card = run
     jets = normal_table(20_000, seed=6, shift=-0.3)
     weight = np.exp(0.3 * jets.columns["x"].clip(max=3))  # undoes the shift
-    found = scan(folder, with_data(folder, card, jets.with_columns(weight=weight)), Request())
+    weight[0], met = 0, np.where(np.arange(len(jets)) > 0, 300.0, 0)
+    with_a_heavy_failure = jets.with_columns(weight=np.where(met, weight, 1e4), met=met)
+    found = scan(folder, with_data(folder, card, with_a_heavy_failure), Request())
     assert found.events == pytest.approx(weight.sum() / weight.max(), rel=0.03)
     assert found.global_p > 0.01
     with pytest.raises(InputError, match="negative weights"):
