@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 POWER_TRIALS = 500
 POWER_SIGMAS = (0, 1, 1.5, 2, 2.5, 3, 3.5, 4, 5, 6, 8)
 LEAST_CELLS = 2
+SMALL_SIMULATION = 10_000  # effective events; see the calibration in docs/reach.md
 
 
 def scan(folder: Folder, card: Card, request: Request) -> ScanResult:
@@ -91,7 +92,7 @@ def _scanned(folder: Folder, card: Card, request: Request) -> ScanResult:
         events=counts.sum(),
         simulated_events=model.whole.spectrum.total_effective_events,
         scale=scanner.scale,
-        notes=list(_notes(card, samples, model)),
+        notes=list(_notes(card, samples, model, counts.sum())),
         cells=len(counts),
         regions=regions.shape[0],
         pseudo_experiments=settings.pseudo_experiments,
@@ -145,12 +146,16 @@ class _Background:
         return Scanner(spectra, self._uncertainties, self.cells.regions, events)
 
 
-def _notes(card: Card, samples: Mapping[str, Expectation], model: _Background) -> Iterator[str]:
+def _notes(
+    card: Card, samples: Mapping[str, Expectation], model: _Background, events: float
+) -> Iterator[str]:
     for name, sample in samples.items():
         if sample.yields.sample.role == "background" and name not in model.by_sample:
             yield f"{name} is not in the background: none of its events passes the preselection."
     if card.scan.min_effective_events < CALIBRATED_EVENTS:
         yield f"With scan.min_effective_events below {CALIBRATED_EVENTS}, the p-values may be too low."
+    if model.whole.spectrum.total_effective_events < min(events, SMALL_SIMULATION):
+        yield "With so small a simulation, and more data than that, p-values may be too low by a third."
 
 
 def _signals(samples: Mapping[str, Expectation], request: Request, data: str | None) -> dict[str, Mixture]:

@@ -84,7 +84,8 @@ def test_an_injected_signal_is_found_at_the_size_that_the_power_promises(tmp_pat
     power = plain.power["signal"]
     assert plain.global_p > 0.01
     assert power.found[0].value == pytest.approx(0.05, abs=0.04)
-    assert plain.notes == ["qcd is not in the background: none of its events passes the preselection."]
+    assert plain.notes[0] == "qcd is not in the background: none of its events passes the preselection."
+    assert "so small a simulation" in plain.notes[1]
     injected = scan(folder, card, Request(injected={"tw_hbb": 3 * power.events_for_half}))
     assert injected.global_p < 0.01
     assert next(shift for shift in injected.features if shift.name == "n_b").in_region > 1.3
