@@ -34,7 +34,9 @@ def test_grid_matches_plane_geometry(shape, topology, toroidal):
 
     gaps = np.linalg.norm(values[:, None] - values, axis=-1)
     expected = (gaps * touching).sum(axis=1) / touching.sum(axis=1).clip(min=1)
-    np.testing.assert_allclose(grid.mean_neighbour_gap(values, np.sqrt), expected.reshape(shape))
+    np.testing.assert_allclose(
+        grid.mean_neighbour_gap(values, np.ones(len(values), bool), np.sqrt), expected.reshape(shape)
+    )
 
 
 @pytest.mark.parametrize(("hexagonal", "count"), [(False, 8), (True, 6)])

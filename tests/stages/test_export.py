@@ -43,7 +43,7 @@ def test_streams_names_and_targets(tmp_path):
         ("qcd", target, None, "no stored jets of sample 'qcd'"),
         ("mine", target, "preselected", "no preselected jets"),
         ("mine", source, None, "one of the sample's inputs"),
-        ("mine", folder.map_file, None, "the run's map"),
+        ("mine", folder.map_file, None, "a map of the run"),
     ):
         with pytest.raises((ConfigError, StoreError), match=cause):
             export(folder, name, path, stream)

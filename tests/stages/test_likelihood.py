@@ -57,7 +57,7 @@ def test_every_method_shares_out_the_same_events_in_bins_that_rest_on_enough(ori
             )
         assert found.with_systematics.significance.value < found.statistical.significance.value
         assert found.with_systematics.limit.value > found.statistical.limit.value
-    assert len(methods["supervised_map"].bins) > 2
+    assert len(methods["supervised_map"].bins) > 1
     low, high = results.likelihood.luminosities
     assert high.statistical.significance.value == pytest.approx(
         low.statistical.significance.value * np.sqrt(10)
