@@ -38,7 +38,7 @@ def test_a_first_search_from_a_wheel_in_a_new_environment(tmp_path):
     programs = tmp_path / "venv" / "bin"
     call(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT)
     call(sys.executable, "-m", "venv", programs.parent)
-    call(programs / "pip", "install", "--only-binary=:all:", "--no-compile", *tmp_path.glob("hepsom-*.whl"))
+    call(programs / "pip", "install", "--only-binary=:all:", *tmp_path.glob("hepsom-*.whl"))
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     environment["PATH"] = f"{programs}:{environment['PATH']}"
 

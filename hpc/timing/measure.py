@@ -6,11 +6,13 @@ Scale 1 is the usual size: a store of a fifth of the paper's size, a table of 10
 """
 
 import argparse
+import compileall
 import os
 import shlex
 import shutil
 import subprocess
 import sys
+import sysconfig
 import time
 from pathlib import Path
 
@@ -19,6 +21,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from sklearn.datasets import make_classification
 
+import hepsom
 from hepsom.store.folder import Folder
 from hpc.pages import markdown
 from hpc.timing.stores import inflate
@@ -137,6 +140,9 @@ if __name__ == "__main__":
     )
     parser.add_argument("--keep", action="store_true", help="leave the inputs and outputs in NEW_DIR")
     options = parser.parse_args()
+    # As pip leaves them. Some installers do not, and every start then takes twice as long.
+    for folder in (Path(hepsom.__file__).parent, sysconfig.get_path("purelib")):
+        compileall.compile_dir(folder, quiet=2)
     columns = []
     for scale in options.scales:
         home = options.new_dir.absolute() / f"{scale:g}"
