@@ -96,7 +96,9 @@ class Trainer:
     def _boosted_trees(self) -> Ranking:
         # Of many rows, keep above all those near the signal on the run's map, where the bins are decided.
         interest = self._node_scores[self.rows["node"]] + 0.02
-        chance = np.minimum(interest * max(TREE_ROWS / interest.sum(), 50 * (len(interest) <= TREE_ROWS)), 1)
+        chance = np.minimum(interest * (TREE_ROWS / interest.sum()), 1)
+        if len(chance) <= TREE_ROWS:
+            chance[:] = 1
         kept = random_stream(self.card.seed, "trees").random(len(chance)) < chance
         leaf = int(np.clip(kept.sum() / 500, 20, 200))
         model = HistGradientBoostingClassifier(**TREES, min_samples_leaf=leaf, random_state=self.card.seed)

@@ -35,7 +35,8 @@ class Search:
         def everything(sample: Yields) -> Count:
             return sample.expected(sample.sums.population)
 
-        return self._objection(
+        unnormalised = self._sum("background", everything, with_factorised=True).reason
+        return unnormalised or self._objection(
             *(self._sum(role, everything, with_factorised=False) for role in ("signal", "background"))
         )
 

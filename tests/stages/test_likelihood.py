@@ -136,6 +136,14 @@ def test_too_little_gives_a_reason_and_no_number(folder, setting, reason):
     assert reason in summarise(results).partition("Likelihood: no result")[2]
 
 
+def test_a_rare_background_with_no_cross_section_is_not_just_left_out(folder):
+    card = small_card(*MAP_ALONE, "analysis.may_be_empty=['qcd', 'tt_sm']")
+    store(folder, card, "tt_sm", real_jets("tw_sm").take(np.arange(60)), "preselected", cross_section=None)
+    results = analyse(folder, card)
+    assert results.samples["tt_sm"].factorised
+    assert results.likelihood.reason == "sample tt_sm: it has no cross section"
+
+
 def test_on_a_table_the_methods_come_close_to_the_known_optimum(tmp_path):
     folder, card = table_folder(tmp_path)
     found = analyse(folder, card).likelihood
