@@ -9,6 +9,7 @@ from functools import cached_property
 from importlib.metadata import version
 
 from hepsom.config.card import Card
+from hepsom.config.keys import keyed_settings
 from hepsom.config.samples import Stream
 from hepsom.stages.samples import physics_settings
 from hepsom.store.files import digest
@@ -39,7 +40,7 @@ class Partition:
                 "physics": physics_settings(card, self.sample),
                 "seed": self.seed(0),
                 "jet filter": card.filters_jets(self.sample) and generation.keep_after_shower_veto,
-                "lepton filter": cuts and [cuts.model_dump(), generation.keep_after_lepton_veto],
+                "lepton filter": cuts and [keyed_settings(cuts), generation.keep_after_lepton_veto],
                 "versions": [SIMULATION_VERSION, version("pythia8mc")],
             }
         )

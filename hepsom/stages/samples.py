@@ -3,10 +3,20 @@
 from typing import Any
 
 from hepsom.config.card import Card
+from hepsom.config.keys import keyed_settings
 from hepsom.config.samples import STREAMS, Stream
 from hepsom.errors import StoreError
 from hepsom.store.folder import Folder
 from hepsom.store.manifest import Manifest
+
+# These change a sample's size, weights or use, but not the distribution of its jets. Any other setting does.
+NOT_PHYSICS = {
+    "sample": {
+        *("role", "label", "enabled", "filtered", "branching", "cross_section_fb", "uncertainty"),
+        *("events", "jets", "preselected_jets"),
+    },
+    "generation": {"filters", "keep_after_shower_veto", "keep_after_lepton_veto", "part_events"},
+}
 
 
 def requested_streams(card: Card, name: str) -> list[Stream]:
@@ -21,14 +31,10 @@ def requested_streams(card: Card, name: str) -> list[Stream]:
 def physics_settings(card: Card, name: str) -> dict[str, Any]:
     """The settings that decide the distribution of a sample's stored jets."""
     return {
-        "sample": card.sample(name).model_dump(
-            mode="json", include={"process", "min_pt", "top_decay", "leptons", "pythia", "madgraph", "input"}
-        ),
-        "generation": card.generation.model_dump(
-            mode="json", include={"energy", "multiparton_interactions", "pythia"}
-        ),
-        "detector": card.detector.model_dump(mode="json"),
-        "jets": card.jets.model_dump(mode="json"),
+        "sample": keyed_settings(card.sample(name), NOT_PHYSICS["sample"]),
+        "generation": keyed_settings(card.generation, NOT_PHYSICS["generation"]),
+        "detector": keyed_settings(card.detector),
+        "jets": keyed_settings(card.jets),
     }
 
 
@@ -38,8 +44,8 @@ def why_stale(card: Card, manifest: Manifest) -> str | None:
         f"samples.{manifest.sample}.{key}" if section == "sample" else f"{section}.{key}"
         for section, settings in physics_settings(card, manifest.sample).items()
         if section in manifest.physics  # an ingested file has been through some steps already
-        for key, value in settings.items()
-        if manifest.physics[section].get(key) != value
+        for key in settings | manifest.physics[section]
+        if manifest.physics[section].get(key) != settings.get(key)
     ]
     if changed:
         return f"it was made with another {', '.join(changed)}"

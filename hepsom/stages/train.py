@@ -12,6 +12,7 @@ import numpy as np
 import zarr
 
 from hepsom.config.card import Card
+from hepsom.config.keys import keyed_settings
 from hepsom.errors import HepsomError, StoreError
 from hepsom.som.estimator import SOM
 from hepsom.stages.features import describe, feature_matrix
@@ -138,13 +139,13 @@ def _map_key(card: Card, manifests: list[Manifest]) -> str:
     return digest(
         {
             "version": TRAINING_VERSION,
-            "card": card.model_dump(
-                mode="json",
-                include={"seed", "features", "map"},
-                exclude=None if card.map.spread else {"map": {"spread"}},  # stored maps' keys lack it
-            ),
+            "card": {
+                "seed": card.seed,
+                "features": keyed_settings(card.features),
+                "map": keyed_settings(card.map),
+            },
             "tags": [
-                tagging.taggers[tagging.tagger].model_dump(mode="json"),
+                keyed_settings(tagging.taggers[tagging.tagger]),
                 tagging.min_b_score,
                 tagging.min_c_score,
             ],

@@ -3,8 +3,10 @@
 import pytest
 
 from hepsom.config.card import load_card
+from hepsom.config.simulation import JetSelection
 from hepsom.stages import partition
 from hepsom.stages.partition import Partition
+from hepsom.stages.samples import why_stale
 from hepsom.stages.train import load_map
 from hepsom.store.folder import Folder
 from tests.readers.ingesting import DATA, DELPHES, LHE, ingest
@@ -49,3 +51,19 @@ def test_a_stored_card_still_names_its_parts_and_its_map():
 def test_ingested_files_keep_their_keys(tmp_path, file, part):
     _, manifest = ingest(tmp_path, file)
     assert [stored.file for stored in manifest.parts] == [f"samples/mine/{part}.zarr.zip"]
+
+
+def test_a_later_setting_changes_keys_only_where_it_is_used():
+    class LaterJets(JetSelection):
+        margin: float = 0
+
+    card, stored = RELEASED.read_card(), RELEASED.read_manifest("qcd", "selected")
+    unused, used = (
+        card.model_copy(update={"jets": LaterJets(**dict(card.jets), margin=margin)}) for margin in (0, 20)
+    )
+    assert Partition(unused, "qcd", "selected").key == stored.provenance["key"]
+    assert why_stale(unused, stored) is None
+    assert Partition(used, "qcd", "selected").key != stored.provenance["key"]
+    assert "jets.margin" in why_stale(used, stored)
+    with_margin = stored.physics | {"jets": stored.physics["jets"] | {"margin": 20}}
+    assert "jets.margin" in why_stale(unused, stored.model_copy(update={"physics": with_margin}))
