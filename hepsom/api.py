@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from hepsom.analysis.features import feature_matrix
 from hepsom.config.samples import STREAMS, Stream
 from hepsom.records import Columns, concatenate_columns
-from hepsom.stages.export import Placement, chosen_stream, jet_rows, placement
-from hepsom.stages.features import feature_matrix
 from hepsom.store.folder import Folder
 from hepsom.store.jets import read_jets
 from hepsom.store.manifest import Manifest
+from hepsom.tools.export import Placement, chosen_stream, jet_rows, placement
 
 if TYPE_CHECKING:
-    from hepsom.stages.train import TrainedMap
+    from hepsom.analysis.train import TrainedMap
     from hepsom.stats.results import Results
     from hepsom.stats.scan_results import ScanResult
 
@@ -69,27 +69,27 @@ class Run:
     @cached_property
     def map(self) -> "TrainedMap":
         """The trained `som`, its `feature_names`, and `scale`, which takes features to its units."""
-        from hepsom.stages.train import load_map
+        from hepsom.analysis.train import load_map
 
         return load_map(self._folder, self.card)
 
     @cached_property
     def clusters(self) -> np.ndarray:
         """Each node's cluster, in the shape of the map."""
-        from hepsom.stages.clusters import node_clusters
+        from hepsom.analysis.clusters import node_clusters
 
         return node_clusters(self._folder, self.card, self.map).reshape(self.card.map.shape)
 
     @cached_property
     def results(self) -> "Results":
         """What results.json holds."""
-        from hepsom.stages.results import read_results
+        from hepsom.analysis.results import read_results
 
         return read_results(self._folder)
 
     @cached_property
     def scan(self) -> "ScanResult":
         """What scan.json holds."""
-        from hepsom.stages.results import read_scan
+        from hepsom.analysis.results import read_scan
 
         return read_scan(self._folder)

@@ -12,12 +12,12 @@ from hepsom.config.card import Card
 from hepsom.config.samples import STREAMS, Stream
 from hepsom.config.site import Site
 from hepsom.errors import ConfigError, StoreError
-from hepsom.stages.generate import GenerationPlan
-from hepsom.stages.preflight import check_maps, check_run, check_samples
-from hepsom.stages.samples import requested_streams
+from hepsom.produce.generate import GenerationPlan
+from hepsom.produce.preflight import check_maps, check_run, check_samples
 from hepsom.store.folder import Folder
 from hepsom.store.lock import exclusive
 from hepsom.store.manifest import Manifest
+from hepsom.store.samples import requested_streams
 from hepsom.work import Plan
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ def generate(
 
 
 def train(card: Card, folder: Folder, compute: Compute) -> None:
-    from hepsom.stages.train import train
+    from hepsom.analysis.train import train
 
     check_maps(card)
     with compute.holding(folder) as cluster:
@@ -87,8 +87,8 @@ def analyse(card: Card, folder: Folder, compute: Compute) -> "Results":
 def scan(
     card: Card, folder: Folder, compute: Compute, data: str | None, injected: Mapping[str, float]
 ) -> "ScanResult":
-    from hepsom.stages.scan import scan
-    from hepsom.stages.scan_request import Request, check_request
+    from hepsom.analysis.scan import scan
+    from hepsom.analysis.scan_request import Request, check_request
 
     request = Request(data, injected)
     check_request(folder, card, request)
@@ -111,7 +111,7 @@ def _plans(folder: Folder, card: Card, name: str) -> list[Plan]:
     sample = card.sample(name)
     if sample.input is None:
         return [GenerationPlan(folder, card, name, stream) for stream in requested_streams(card, name)]
-    from hepsom.stages.ingest import ingest_plan
+    from hepsom.produce.ingest import ingest_plan
 
     return [ingest_plan(folder, card, name)]
 
@@ -127,7 +127,7 @@ def _forget_unwanted_streams(folder: Folder, card: Card) -> None:
 
 
 def _is_analysed(folder: Folder, card: Card) -> bool:
-    from hepsom.stages.results import read_results
+    from hepsom.analysis.results import read_results
 
     try:
         read_results(folder)
@@ -137,9 +137,9 @@ def _is_analysed(folder: Folder, card: Card) -> bool:
 
 
 def _analyse(folder: Folder, card: Card, cluster: Cluster) -> "Results":
-    from hepsom.stages.analyse import analyse
-    from hepsom.stages.samples import stored_streams
-    from hepsom.stages.train import train
+    from hepsom.analysis.analyse import analyse
+    from hepsom.analysis.train import train
+    from hepsom.store.samples import stored_streams
 
     check_maps(card)
     for name in card.samples:  # refuse a stale sample before the map is replaced
@@ -151,6 +151,6 @@ def _analyse(folder: Folder, card: Card, cluster: Cluster) -> "Results":
 
 
 def _report(folder: Folder) -> Path:
-    from hepsom.stages.report import write_report
+    from hepsom.analysis.report import write_report
 
     return write_report(folder)

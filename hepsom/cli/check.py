@@ -8,7 +8,7 @@ import typer
 from hepsom.cli.options import CardArgument, OutOption, SchedulerOption, SetOption, SiteOption, WorkersOption
 
 if TYPE_CHECKING:
-    from hepsom.stages.estimate import StreamEstimate
+    from hepsom.tools.estimate import StreamEstimate
 
 
 def check(
@@ -29,8 +29,8 @@ def check(
     from hepsom.cluster.trial import trial_folder
     from hepsom.config.card import load_card
     from hepsom.config.site import load_site
-    from hepsom.stages import check as stage
     from hepsom.store.folder import Folder
+    from hepsom.tools import check as stage
 
     folder, profile = Folder.at(out), load_site(site).with_workers(workers)
     real_folder = Folder(folder.root.parent) if in_job else folder

@@ -24,8 +24,8 @@ def cutflow(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
 ) -> None:
     """Show each sample's events, jets, efficiencies and cross section."""
-    from hepsom.stages.cutflow import cutflow
     from hepsom.store.folder import Folder
+    from hepsom.tools.cutflow import cutflow
 
     samples = cutflow(Folder.at(directory))
     if as_json:

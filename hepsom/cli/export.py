@@ -19,8 +19,8 @@ def export(
     ] = False,
 ) -> None:
     """Write a sample as a table: one row a selected jet, with features, weight, node and cluster."""
-    from hepsom.stages import export
     from hepsom.store.folder import Folder
+    from hepsom.tools import export
 
     manifest = export.export(Folder.at(directory), sample, output, "preselected" if preselected else None)
     print(f"{manifest.rows:,} jets from the {manifest.stream} stream of {sample}: {output}")

@@ -81,9 +81,9 @@ def ingest(
     resolved = _card_with_sample(folder, card, sample, definition, overrides or [])
 
     from hepsom.cli.cutflow import print_table
-    from hepsom.stages.cutflow import stream_counts
-    from hepsom.stages.export import chosen_stream
-    from hepsom.stages.ingest import IngestPlan
+    from hepsom.produce.ingest import IngestPlan
+    from hepsom.tools.cutflow import stream_counts
+    from hepsom.tools.export import chosen_stream
 
     compute = compute_from(site, workers, scheduler)
     plan = IngestPlan(folder, resolved, sample)

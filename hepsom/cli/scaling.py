@@ -53,9 +53,9 @@ def scaling(
     from hepsom.cluster.trial import trial_folder
     from hepsom.config.card import load_card
     from hepsom.config.site import load_site
-    from hepsom.stages.scaling.output import write_scaling
-    from hepsom.stages.scaling.studies import Request, default_events, run_studies
     from hepsom.store.folder import Folder
+    from hepsom.tools.scaling.output import write_scaling
+    from hepsom.tools.scaling.studies import Request, default_events, run_studies
 
     folder, profile = Folder.at(out), load_site(site).with_workers(workers)
     resolved = load_card(card, overrides or ())

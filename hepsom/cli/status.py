@@ -5,8 +5,8 @@ from hepsom.cli.options import FolderArgument
 
 def status(directory: FolderArgument) -> None:
     """Show the parts done, failed and stale, the jobs, and how to reach the dashboard."""
-    from hepsom.stages.status import run_status, sample_status
     from hepsom.store.folder import Folder
+    from hepsom.tools.status import run_status, sample_status
 
     folder = Folder.at(directory)
     samples = sample_status(folder)

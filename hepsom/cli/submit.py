@@ -29,8 +29,8 @@ def submit(
     from hepsom.cluster.submission import driver_log, follow
     from hepsom.config.card import load_card
     from hepsom.config.site import load_site
-    from hepsom.stages import submit as stage
     from hepsom.store.folder import Folder
+    from hepsom.tools import submit as stage
 
     folder, profile = Folder.at(out), load_site(site).with_workers(workers)
     resolved = load_card(card, overrides or (), folder.ingested_samples())
@@ -39,7 +39,7 @@ def submit(
         print(script, end="")
         return
 
-    from hepsom.stages.preflight import check_maps, check_run
+    from hepsom.produce.preflight import check_maps, check_run
 
     # MadGraph or Delphes may appear only once the site's modules are loaded; `hepsom check` tries that.
     if profile.slurm.modules or profile.slurm.setup:

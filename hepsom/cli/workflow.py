@@ -75,8 +75,8 @@ def generate(
 
     from hepsom import pipeline
     from hepsom.cli.cutflow import print_table
-    from hepsom.stages.cutflow import stream_counts
-    from hepsom.stages.samples import requested_streams
+    from hepsom.store.samples import requested_streams
+    from hepsom.tools.cutflow import stream_counts
 
     streams = requested_streams(resolved, sample)
     if size or preselected:

@@ -8,7 +8,7 @@ import pythia8mc
 from hepsom.generators.filters import Lepton, Partons, ShowerFilter
 from hepsom.generators.tops.constants import BOTTOM_QUARK, GLUON
 from hepsom.generators.tops.events import LEPTON_IDS, HardEvents
-from hepsom.seeds import random_stream
+from hepsom.random import random_stream
 
 VETO_SCALE = 5.0  # GeV. Jets have their shape by then, and most of the event's CPU time is still to come.
 LAST_PRODUCTION_STEP = 3  # later values of doVetoPT's `iPos` are showers in resonance decays

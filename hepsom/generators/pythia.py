@@ -11,7 +11,7 @@ from pathlib import Path
 import pythia8mc
 
 from hepsom.errors import ConfigError
-from hepsom.seeds import random_stream
+from hepsom.random import random_stream
 
 MAX_PYTHIA_SEED = 900_000_000
 RANDOM_STATE_WORDS = 97

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numba import float64
 
-from hepsom.som.compiling import helper, kernel, reads, writes
+from hepsom.jit import helper, kernel, reads, writes
 
 PT, RAPIDITY, PHI, OWNER = range(4)
 

@@ -7,8 +7,8 @@ import numpy as np
 from numba import float64, int64
 
 from hepsom.config.detector import Calorimeter
+from hepsom.jit import helper, kernel, reads, writes
 from hepsom.records import offsets_of
-from hepsom.som.compiling import helper, kernel, reads, writes
 
 # Columns of a cell's sums.
 DEPOSIT, TRACK_ENERGY, TRACK_VARIANCE = range(3)

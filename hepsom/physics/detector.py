@@ -6,13 +6,13 @@ import numpy as np
 from numba import boolean, float64, int32, int64
 
 from hepsom.config.detector import Detector, Tracking
+from hepsom.jit import helper, kernel, reads, writes
 from hepsom.physics import kinematics
 from hepsom.physics.calorimeter import Impacts, energy_flow, log_normal
 from hepsom.physics.propagation import exit_points, momentum_at_perigee
 from hepsom.physics.truth import heavy_hadrons
+from hepsom.random import random_stream
 from hepsom.records import DetectedEvents, EventRecords, Particles, owners
-from hepsom.seeds import random_stream
-from hepsom.som.compiling import helper, kernel, reads, writes
 
 # How the detector sees a particle.
 UNSEEN, ELECTRON, MUON, CHARGED_HADRON, PHOTON, STRANGE, NEUTRAL_HADRON = range(7)

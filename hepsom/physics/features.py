@@ -4,8 +4,8 @@ import numpy as np
 from numba import float64, int8, int64, types
 
 from hepsom.config.analysis import Features
+from hepsom.jit import helper, kernel, reads, writes
 from hepsom.records import BOTTOM, CHARM, LIGHT, Columns, Jets
-from hepsom.som.compiling import helper, kernel, reads, writes
 
 COUNTS = ("n_b", "n_c", "n_light")
 TAG_FEATURES = (

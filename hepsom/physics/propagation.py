@@ -6,8 +6,8 @@ import numpy as np
 from numba import float64, int32
 
 from hepsom.config.detector import Detector
+from hepsom.jit import helper, kernel, reads, writes
 from hepsom.physics import kinematics
-from hepsom.som.compiling import helper, kernel, reads, writes
 
 GEV_PER_TESLA_METRE = 0.299792458
 

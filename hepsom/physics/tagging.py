@@ -7,8 +7,8 @@ import numpy as np
 from numba import float64, int8, int64
 
 from hepsom.config.analysis import Rate, Tagger, Tagging
+from hepsom.jit import kernel, reads, writes
 from hepsom.records import BOTTOM, CHARM, LIGHT, Columns
-from hepsom.som.compiling import kernel, reads, writes
 
 
 class TagOutcomes(NamedTuple):

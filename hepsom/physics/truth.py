@@ -3,9 +3,9 @@
 import numpy as np
 from numba import int32, int64
 
+from hepsom.jit import helper, kernel, reads, writes
 from hepsom.physics import kinematics
 from hepsom.records import BOTTOM, CHARM, LIGHT, EventRecords, Particles, rows_of_groups
-from hepsom.som.compiling import helper, kernel, reads, writes
 
 
 def heavy_hadrons(records: EventRecords, min_pt: float) -> Particles:

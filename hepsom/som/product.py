@@ -3,8 +3,8 @@
 import numpy as np
 from numba import float64
 
+from hepsom.jit import kernel, reads, writes
 from hepsom.som import simd
-from hepsom.som.compiling import kernel, reads, writes
 from hepsom.som.simd import LANES
 
 

@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import boolean, float32, int32, uint16, uint32
 
+from hepsom.jit import helper, kernel, reads, writes
 from hepsom.som import simd
-from hepsom.som.compiling import helper, kernel, reads, writes
 from hepsom.som.simd import LANES, aligned
 from hepsom.som.tree import BOX, DEPTH, LANE, LEAF, LEAF_ROWS, START, STOP, RowTree
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numba import float32, float64, int32
 
+from hepsom.jit import helper, kernel, reads, writes
 from hepsom.som import simd
-from hepsom.som.compiling import helper, kernel, reads, writes
 from hepsom.som.simd import LANES
 
 

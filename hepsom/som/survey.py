@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numba import float64, int64, uint64
 
-from hepsom.som.compiling import helper, kernel, reads, writes
+from hepsom.jit import helper, kernel, reads, writes
 from hepsom.som.data import Chunk
 from hepsom.som.space import unit_rows
 

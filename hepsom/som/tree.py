@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import float32, int32, int64, uint32
 
+from hepsom.jit import helper, kernel, reads, writes
 from hepsom.som import simd
-from hepsom.som.compiling import helper, kernel, reads, writes
 from hepsom.som.simd import LANES
 
 LEAF_ROWS = 32

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.ensemble import IsolationForest
 
-from hepsom.seeds import random_stream
+from hepsom.random import random_stream
 from hepsom.stats.estimates import Estimate
 from hepsom.stats.scan_results import Separation
 from hepsom.stats.spectra import effective_events

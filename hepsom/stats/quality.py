@@ -6,7 +6,7 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import davies_bouldin_score, silhouette_samples
 from threadpoolctl import threadpool_limits
 
-from hepsom.seeds import random_stream
+from hepsom.random import random_stream
 from hepsom.stats.estimates import Estimate
 from hepsom.stats.results import Scores
 

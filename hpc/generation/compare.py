@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
+from hepsom.analysis.features import describe
 from hepsom.physics.selection import passes_lepton_cut
 from hepsom.records import BOTTOM, CHARM
-from hepsom.stages.features import describe
-from hepsom.stages.samples import stored_streams
 from hepsom.store.folder import Folder
 from hepsom.store.jets import read_jets
+from hepsom.store.samples import stored_streams
 from hpc.generation.overlays import Weighted, draw_overlays, markdown_table
 
 

@@ -25,9 +25,9 @@ from hepsom.generators.processes import shower_lhe_file, shower_process
 from hepsom.generators.programs import environment_for
 from hepsom.physics import kinematics
 from hepsom.physics.jets import reconstruct
+from hepsom.produce.simulate import jets_of_records
 from hepsom.readers.delphes import DelphesTree
 from hepsom.records import EventRecords
-from hepsom.stages.simulate import jets_of_records
 from hepsom.store.parts import write_part
 from hepsom.work import cpu_seconds
 

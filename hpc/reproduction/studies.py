@@ -5,19 +5,19 @@ import itertools
 import numpy as np
 from sklearn.metrics import adjusted_rand_score
 
+from hepsom.analysis.clusters import best_nodes, find_clusters
+from hepsom.analysis.features import describe, feature_matrix, tag_outcomes
+from hepsom.analysis.train import train
 from hepsom.cluster.session import Cluster
 from hepsom.config.card import Card
 from hepsom.physics.selection import passes_preselection
 from hepsom.records import concatenate_columns
 from hepsom.report.numbers import times
-from hepsom.stages.clusters import best_nodes, find_clusters
-from hepsom.stages.features import describe, feature_matrix, tag_outcomes
-from hepsom.stages.samples import stored_streams
-from hepsom.stages.train import train
 from hepsom.stats import paper
 from hepsom.stats.counting import Events, passes_cuts, share
 from hepsom.store.folder import Folder
 from hepsom.store.jets import read_jets
+from hepsom.store.samples import stored_streams
 from hpc.pages import Rows
 
 SEEDS = range(1, 6)

@@ -18,8 +18,8 @@ from functools import partial
 from hepsom.cluster.session import open_cluster
 from hepsom.config.card import load_card
 from hepsom.config.site import Site
-from hepsom.stages.generate import GenerationPlan
-from hepsom.stages.partition import Partition
+from hepsom.produce.generate import GenerationPlan
+from hepsom.produce.partition import Partition
 from hepsom.store.folder import Folder
 from hepsom.store.manifest import PartRecord, Tally
 from hepsom.work import Task

@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from hepsom.analysis.clusters import best_nodes
+from hepsom.analysis.expectation import Expectation, expectations
+from hepsom.analysis.features import feature_matrix
+from hepsom.analysis.train import TrainedMap, load_map
 from hepsom.records import Columns, concatenate_columns, offsets_of, owners, rows_of_groups
-from hepsom.stages.clusters import best_nodes
-from hepsom.stages.expectation import Expectation, expectations
-from hepsom.stages.features import feature_matrix
-from hepsom.stages.train import TrainedMap, load_map
 from hepsom.stats.estimates import Estimate
 from hepsom.stats.regions import Patches, find_cells, find_patches
 from hepsom.stats.scan import Scanner

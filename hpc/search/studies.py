@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from hepsom.analysis.analyse import analyse
+from hepsom.analysis.report import write_report
+from hepsom.analysis.scan import scan
+from hepsom.analysis.scan_request import Request
+from hepsom.analysis.train import train
 from hepsom.cluster.session import Cluster
 from hepsom.config.card import Card
 from hepsom.report.likelihood_tables import METHOD_NAMES, luminosities
 from hepsom.report.numbers import times, with_error
 from hepsom.report.scan import label
-from hepsom.stages.analyse import analyse
-from hepsom.stages.report import write_report
-from hepsom.stages.scan import scan
-from hepsom.stages.scan_request import Request
-from hepsom.stages.train import train
 from hepsom.stats.estimates import Estimate
 from hepsom.stats.likelihood_results import MethodResult
 from hepsom.stats.results import Results

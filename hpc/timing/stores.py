@@ -11,11 +11,11 @@ import numpy as np
 from hepsom.config.card import load_card
 from hepsom.physics.selection import passes_preselection
 from hepsom.records import Jets
-from hepsom.stages.samples import stored_streams
 from hepsom.store.folder import Folder
 from hepsom.store.jets import read_jets
 from hepsom.store.manifest import Tally
 from hepsom.store.parts import write_part
+from hepsom.store.samples import stored_streams
 
 PART_JETS = 5000
 

@@ -3,10 +3,10 @@ import pytest
 from hepsom.config.card import load_card
 from hepsom.config.site import Site, Slurm
 from hepsom.errors import ConfigError, InputError, StoreError
-from hepsom.stages.check import check_estimates, try_here
-from hepsom.stages.estimate import Pilot, extrapolate
-from hepsom.stages.partition import Partition
+from hepsom.produce.partition import Partition
 from hepsom.store.folder import Folder
+from hepsom.tools.check import check_estimates, try_here
+from hepsom.tools.estimate import Pilot, extrapolate
 
 
 def estimate(size, **measured):

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from hepsom.stages.scaling.results import Timing, planned, points_of, projected_epoch
+from hepsom.tools.scaling.results import Timing, planned, points_of, projected_epoch
 from tests.cluster.runs import CARD, runs_in
 
 

@@ -7,11 +7,11 @@ from typer.testing import CliRunner
 from hepsom.cli.app import app
 from hepsom.cluster.state import RunState, write_state
 from hepsom.config.card import load_card
-from hepsom.stages.partition import Partition
-from hepsom.stages.samples import physics_settings
+from hepsom.produce.partition import Partition
 from hepsom.store.folder import Folder
 from hepsom.store.lock import exclusive
 from hepsom.store.manifest import Manifest, PartRecord, Tally
+from hepsom.store.samples import physics_settings
 
 
 @pytest.fixture
@@ -71,6 +71,6 @@ def test_a_folder_with_no_run_is_named(tmp_path):
 
 
 def test_status_loads_no_heavy_library():
-    script = "import sys, hepsom.stages.status; print(*sys.modules)"
+    script = "import sys, hepsom.tools.status; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert not {"numpy", "zarr", "dask"} & set(loaded.split())

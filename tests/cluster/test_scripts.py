@@ -12,8 +12,8 @@ from hepsom.cluster.slurm import Job
 from hepsom.config.card import load_card
 from hepsom.config.site import Site, Slurm, load_site
 from hepsom.errors import ConfigError
-from hepsom.stages.submit import job_script
 from hepsom.store.folder import Folder
+from hepsom.tools.submit import job_script
 
 ROOT = Path(__file__).parents[2]
 

@@ -9,9 +9,9 @@ import pytest
 
 from hepsom.config.card import load_card
 from hepsom.config.samples import STREAMS
-from hepsom.stages.estimate import Pilot, extrapolate
-from hepsom.stages.partition import Partition
+from hepsom.produce.partition import Partition
 from hepsom.store.features import CHUNK_ROWS
+from hepsom.tools.estimate import Pilot, extrapolate
 
 DRIVER_MEMORY = Path(__file__).parents[2] / "hpc" / "scaling" / "driver_memory.py"
 

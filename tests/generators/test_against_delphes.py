@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from hepsom.config.card import load_card
+from hepsom.produce.simulate import simulate
 from hepsom.records import BOTTOM, CHARM
-from hepsom.stages.simulate import simulate
 from hpc.generation.overlays import Weighted, ks_test
 
 REFERENCE = Path(__file__).parent.parent / "data" / "delphes_jets.npz"

@@ -17,10 +17,10 @@ from hepsom.generators.madgraph import find_madgraph, madgraph_events
 from hepsom.generators.madgraph_scripts import process_commands
 from hepsom.physics import kinematics
 from hepsom.physics.jets import reconstruct
+from hepsom.produce.preflight import check_samples
+from hepsom.produce.simulate import simulate
 from hepsom.records import BOTTOM, CHARM, EventRecords
-from hepsom.stages.preflight import check_samples
-from hepsom.stages.samples import physics_settings
-from hepsom.stages.simulate import simulate
+from hepsom.store.samples import physics_settings
 
 CONFIGS = Path(__file__).parent.parent.parent / "configs"
 CHAIN = str(CONFIGS / "paper_chain.toml")

@@ -10,8 +10,8 @@ from hepsom.errors import ConfigError
 from hepsom.generators.processes import shower_process
 from hepsom.generators.pythia import Console, configured_pythia, initialise
 from hepsom.generators.shower import Shower
-from hepsom.seeds import random_stream
-from hepsom.stages.simulate import simulate
+from hepsom.produce.simulate import simulate
+from hepsom.random import random_stream
 
 NO_MPI = "generation.multiparton_interactions=false"
 DIJETS = ["HardQCD:all = on", "PhaseSpace:pTHatMin = 350", "PartonLevel:MPI = off"]

@@ -6,7 +6,7 @@ import vector
 
 from hepsom.config.analysis import PAPER_FEATURES, Features
 from hepsom.physics.features import TAG_FEATURES, tag_features
-from tests.stages.stores import SUBJETS, real_jets
+from tests.analysis.stores import SUBJETS, real_jets
 
 
 def literal_features(subjets, tags, fit):

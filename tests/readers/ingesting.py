@@ -5,7 +5,7 @@ from pathlib import Path
 from hepsom.config.card import load_card
 from hepsom.config.inputs import FileInput
 from hepsom.config.samples import Sample
-from hepsom.stages.ingest import ingest_plan
+from hepsom.produce.ingest import ingest_plan
 from hepsom.store.folder import Folder
 from hepsom.store.jets import read_jets
 

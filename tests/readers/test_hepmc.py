@@ -7,8 +7,8 @@ import pytest
 
 from hepsom.errors import InputError
 from hepsom.physics.truth import heavy_hadrons
+from hepsom.produce import ingest as ingest_stage
 from hepsom.readers import hepmc, text
-from hepsom.stages import ingest as ingest_stage
 from tests.readers.ingesting import DATA, ingest
 
 REAL = DATA / "tw_sm.hepmc3.xz"  # one event, written by Pythia

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import uproot
 
+from hepsom.analysis.features import describe
 from hepsom.errors import InputError
-from hepsom.stages.features import describe
 from tests.readers.ingesting import card_for, ingest
 
 COLLECTIONS = {

@@ -5,15 +5,15 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 
+from hepsom.analysis.analyse import analyse
+from hepsom.analysis.report import write_report
+from hepsom.analysis.results import read_scan
+from hepsom.analysis.scan import scan
+from hepsom.analysis.scan_request import Request
 from hepsom.config.card import load_card
 from hepsom.report.page import FIGURES, build_tables
 from hepsom.report.summary import headline, summarise
-from hepsom.stages.analyse import analyse
-from hepsom.stages.report import write_report
-from hepsom.stages.results import read_scan
-from hepsom.stages.scan import scan
-from hepsom.stages.scan_request import Request
-from tests.stages.stores import DROPPED, fit, real_jets, search_folder, store
+from tests.analysis.stores import DROPPED, fit, real_jets, search_folder, store
 
 LABEL = r"<script>x</script> $\nosuch$"
 OFFLINE = ("gpu", "quic", "background-networking", "component-update", "sync")

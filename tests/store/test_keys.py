@@ -2,13 +2,13 @@
 
 import pytest
 
+from hepsom.analysis.train import load_map
 from hepsom.config.card import load_card
 from hepsom.config.simulation import JetSelection
-from hepsom.stages import partition
-from hepsom.stages.partition import Partition
-from hepsom.stages.samples import why_stale
-from hepsom.stages.train import load_map
+from hepsom.produce import partition
+from hepsom.produce.partition import Partition
 from hepsom.store.folder import Folder
+from hepsom.store.samples import why_stale
 from tests.readers.ingesting import DATA, DELPHES, LHE, ingest
 
 RELEASED = Folder.at(DATA / "store_format_1")

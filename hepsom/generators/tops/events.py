@@ -12,7 +12,7 @@ from hepsom.generators.tops.constants import BOTTOM_QUARK, CKM, GLUON, TOP, TOP_
 from hepsom.generators.tops.decays import REFLECT, WDecay, hadronic_decay, leptonic_decay
 from hepsom.generators.tops.production import Collisions, Production
 from hepsom.physics.kinematics import pt
-from hepsom.seeds import random_stream
+from hepsom.random import random_stream
 
 TRIALS_A_BLOCK = 20_000
 LEPTON_IDS = {"e": 11, "mu": 13}

@@ -1,0 +1,1 @@
+"""What makes parts: generation and ingest."""

@@ -1,0 +1,307 @@
+"""A sample made from a user's files: survey them all, then read their slices into parts."""
+
+import contextlib
+import dataclasses
+import functools
+import logging
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from hepsom.config.card import Card
+from hepsom.errors import ConfigError, InputError, StoreError
+from hepsom.normalisation import FileTotals, combine_files
+from hepsom.produce.ingest_parts import write_parts
+from hepsom.produce.partition import SIMULATION_VERSION
+from hepsom.produce.preflight import check_programs
+from hepsom.readers.kinds import survey_file
+from hepsom.readers.sources import expand_sources, is_remote, stamp
+from hepsom.readers.survey import Slice, Survey
+from hepsom.store.files import digest
+from hepsom.store.folder import Folder
+from hepsom.store.manifest import Manifest, PartRecord
+from hepsom.store.parts import find_part
+from hepsom.store.samples import physics_settings, why_stale
+from hepsom.work import Plan, Progress, Task
+
+log = logging.getLogger(__name__)
+
+# Raise this with any change to what the readers give for a file.
+INGEST_VERSION = 1
+# A few small files are surveyed at once, so that a bad one is refused before any worker starts.
+QUICK_FILES, QUICK_BYTES = 8, 32 * 2**20
+# Each task must decompress all that precedes its slices, so their number is bounded.
+SEQUENTIAL_TASKS = 8
+UNSIMULATED = (".root", ".csv", ".tsv", ".parquet", ".npz")
+FILES_NAMED = 10
+STEPS_LEFT = {"LHE": ["generation", "detector", "jets"], "HepMC": ["detector", "jets"], "table": []}
+
+
+def ingest_plan(folder: Folder, card: Card, name: str) -> Plan:
+    """For a card's sample of files. What `hepsom ingest` stored stands even if its files are gone."""
+    settings, manifest = card.sample(name).input, _whole_manifest(folder, card, name)
+    stored_files = manifest.provenance["files"] if manifest else []
+    if settings and settings.ingested and not all(stamp(file["path"]) for file in stored_files):
+        return _NothingToDo(name)
+    plan = IngestPlan(folder, card, name)
+    if manifest and manifest.provenance["key"] == plan.key and not manifest.provenance["skipped"]:
+        return _NothingToDo(name)
+    plan.survey_if_quick()
+    return plan
+
+
+class IngestPlan:
+    def __init__(self, folder: Folder, card: Card, name: str) -> None:
+        sample = card.sample(name)
+        assert sample.input
+        if sample.events or sample.jets or sample.preselected_jets:
+            raise ConfigError(
+                f"samples.{name} reads all of its files; remove events, jets and preselected_jets"
+            )
+        self._folder, self._card, self._name, self._settings = folder, card, name, sample.input
+        self._sources = expand_sources(sample.input.files)
+        if not all(source.lower().endswith(UNSIMULATED) for source in self._sources):
+            check_programs(card, name)
+        self._unsurveyed = deque(self._sources)
+        self._surveys: dict[str, Survey] = {}
+        self._bad: dict[str, InputError] = {}
+        self._copies: list[str] = []
+        self._reading: Iterator[tuple[Survey, dict[Slice, str]]] | None = None
+        self._parts: dict[str, PartRecord] = {}
+        self._written: list[str] = []
+        self._running: dict[int, str] = {}
+        self._tasks = 0
+        # What the sample depends on beyond its physics settings, as far as is known without opening a file.
+        stamps = [(source, stamp(source)) for source in self._sources]
+        names = card.features.names, card.analysis.regions
+        self.key = digest([INGEST_VERSION, SIMULATION_VERSION, card.seed, names, stamps])
+
+    def survey_if_quick(self) -> None:
+        # A survey reads only the header of a ROOT file.
+        sizes = [(stamp(source) or (0, 0))[0] for source in self._sources if not source.endswith(".root")]
+        if len(self._sources) > QUICK_FILES or sum(sizes) > QUICK_BYTES or any(map(is_remote, self._sources)):
+            return
+        while self._unsurveyed:
+            source = self._unsurveyed.popleft()
+            self._note(source, _or_input_error(survey_file, source, self._card, self._settings))
+        self._start_reading()
+        self._refuse_bad_files()
+
+    def next_task(self) -> Task | None:
+        if self._unsurveyed:
+            source = self._unsurveyed.popleft()
+            return self._task("survey", source, survey_file, source, self._card, self._settings)
+        if self._reading is None and not self._running:
+            self._start_reading()
+        if self._reading is None or self._stopped:
+            return None
+        for survey, files in self._reading:
+            if survey.source not in self._bad and self._needs_reading(list(files.values())):
+                arguments = self._folder.root, self._card, self._name, survey, files
+                return self._task("ingest", survey.source, write_parts, *arguments)
+        return None
+
+    def record(self, task: Task, result: Any) -> None:
+        self._note(self._running.pop(task.number), result)
+
+    def progress(self) -> Progress:
+        if self._reading is None:
+            return Progress(
+                self._name, len(self._surveys) + len(self._bad), len(self._sources), "files checked"
+            )
+        return Progress(
+            self._name, len(self._parts), sum(len(s.slices) for s in self._surveys.values()), "parts"
+        )
+
+    def finish(self) -> None:
+        try:
+            self._refuse_bad_files()
+            manifest = self._manifest()
+        except InputError:
+            self._remove_written()
+            raise
+        self._folder.write_manifest(manifest)
+        # Otherwise the yields would go on coming from events generated earlier under this name.
+        self._folder.manifest_file(self._name, "preselected").unlink(missing_ok=True)
+        for note in manifest.notes:
+            log.warning("%s: %s", self._name, note)
+
+    @property
+    def _stopped(self) -> bool:
+        return bool(self._bad) and not self._settings.skip_bad_files
+
+    def _task(self, verb: str, source: str, *call: Any) -> Task:
+        self._tasks += 1
+        self._running[self._tasks] = source
+        return Task(f"{verb}-{self._name}", self._tasks, functools.partial(_or_input_error, *call))
+
+    def _note(self, source: str, result: Survey | list[PartRecord] | InputError) -> None:
+        if isinstance(result, InputError):
+            self._bad.setdefault(source, result)
+        elif isinstance(result, Survey):
+            self._surveys[source] = result
+        else:
+            self._parts |= {part.file: part for part in result}
+
+    def _start_reading(self) -> None:
+        """Put the surveys in the user's order, without copies and without files unlike the first."""
+        distinct: dict[str, Survey] = {}
+        for survey in (self._surveys[source] for source in self._sources if source in self._surveys):
+            if survey.identity in distinct:
+                self._copies.append(
+                    f"{survey.source} repeats {distinct[survey.identity].source} and counts once."
+                )
+            elif problem := _difference(survey, next(iter(distinct.values()), survey)):
+                # Neither file is at fault by itself, so skipping one would be a guess.
+                raise InputError(f"{problem}; make them separate samples")
+            else:
+                distinct[survey.identity] = survey
+        self._surveys = {survey.source: survey for survey in distinct.values()}
+        self._reading = (task for survey in self._surveys.values() for task in self._share_out(survey))
+
+    def _share_out(self, survey: Survey) -> Iterator[tuple[Survey, dict[Slice, str]]]:
+        files = list(self._part_files(survey).items())
+        size = math.ceil(len(files) / SEQUENTIAL_TASKS) if survey.sequential else 1
+        brief = dataclasses.replace(survey, slices=[])
+        return ((brief, dict(files[first : first + size])) for first in range(0, len(files), size))
+
+    def _physics(self, survey: Survey) -> dict[str, Any]:
+        """The card's settings for the steps that this kind of file has yet to go through."""
+        physics = physics_settings(self._card, self._name)
+        return {section: physics[section] for section in ("sample", *STEPS_LEFT.get(survey.kind, ["jets"]))}
+
+    def _part_files(self, survey: Survey) -> dict[Slice, str]:
+        """Named by just what they depend on, so that a change of detector redoes no Delphes file."""
+        physics = self._physics(survey)
+        # Which other files are in the sample changes no part, and only an LHE file's decays are ours to do.
+        del physics["sample"]["input"]
+        if survey.kind != "LHE":
+            del physics["sample"]
+        seed = self._card.seed if survey.kind in ("LHE", "HepMC") else None
+        key = digest([INGEST_VERSION, SIMULATION_VERSION, seed, list(physics.values())])
+        file = digest([survey.identity, survey.columns, survey.cross_section_fb])
+        return {s: Folder.part_file(self._name, key, f"{file}-{s.start}-{s.stop}") for s in survey.slices}
+
+    def _needs_reading(self, files: list[str]) -> bool:
+        self._parts |= {file: found[1] for file in files if (found := find_part(self._folder.root, file))}
+        self._written += [file for file in files if file not in self._parts]
+        return not all(file in self._parts for file in files)
+
+    def _refuse_bad_files(self) -> None:
+        nothing_left = not self._surveys.keys() - self._bad.keys()
+        if not (self._stopped or nothing_left):
+            return
+        problems = [str(self._bad[source]) for source in self._sources if source in self._bad]
+        if len(problems) > FILES_NAMED:
+            problems[FILES_NAMED:] = [f"and {len(problems) - FILES_NAMED} more bad files"]
+        if not nothing_left:
+            problems.append(
+                "Nothing was stored. To go on without bad files, give --skip-bad-files (`skip_bad_files`)"
+            )
+        raise InputError("\n".join(problems))
+
+    def _remove_written(self) -> None:
+        paths = [self._folder.root / file for file in self._written]
+        for path in paths:
+            path.unlink(missing_ok=True)
+        for folder in sorted({parent for path in paths for parent in path.parents[:3]}, reverse=True):
+            with contextlib.suppress(OSError):
+                folder.rmdir()  # only if it is empty
+
+    def _manifest(self) -> Manifest:
+        surveys = [survey for survey in self._surveys.values() if survey.source not in self._bad]
+        parts = [[self._parts[file] for file in self._part_files(survey).values()] for survey in surveys]
+        totals = [_totals(survey, own) for survey, own in zip(surveys, parts, strict=True)]
+        combined = combine_files(totals, self._settings.combine)
+        skipped = {source: str(self._bad[source]) for source in self._sources if source in self._bad}
+        notes = [
+            *dict.fromkeys(note for survey in surveys for note in survey.notes),
+            *self._copies,
+            *combined.notes,
+        ]
+        notes += [f"Skipped, and left out of the normalisation: {reason}" for reason in skipped.values()]
+        return Manifest(
+            sample=self._name,
+            stream="selected",
+            physics=self._physics(surveys[0]),
+            cross_section_fb=combined.cross_section_fb,
+            parts=[
+                part.model_copy(update={"weight_scale": scale})
+                for own, scale in zip(parts, combined.weight_scales, strict=True)
+                for part in own
+            ],
+            notes=notes,
+            provenance={
+                "key": self.key,
+                "seed": self._card.seed,
+                "kind": surveys[0].kind,
+                "taggable": surveys[0].taggable,
+                "files": [
+                    {"path": f.source, "events": f.events, "cross_section_fb": f.cross_section_fb}
+                    for f in totals
+                ],
+                "skipped": skipped,
+            },
+        )
+
+
+class _NothingToDo:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def next_task(self) -> None:
+        return None
+
+    def record(self, task: Task, result: Any) -> None:
+        raise AssertionError("no task was handed out")
+
+    def progress(self) -> Progress:
+        return Progress(self._name, 1, 1, "samples")
+
+    def finish(self) -> None:
+        log.info("%s: the stored jets are up to date", self._name)
+
+
+def _or_input_error(function: Callable[..., Any], *arguments: Any) -> Any:
+    """A bad file is a result, not a failure: the plan decides whether to go on without it."""
+    try:
+        return function(*arguments)
+    except InputError as error:
+        return error
+
+
+def _whole_manifest(folder: Folder, card: Card, name: str) -> Manifest | None:
+    """The stored sample, if it fits the card and none of its parts is damaged."""
+    try:
+        manifest = folder.read_manifest(name, "selected")
+    except StoreError:
+        return None
+    if manifest is None or why_stale(card, manifest):
+        return None
+    found = (find_part(folder.root, part.file) for part in manifest.parts)
+    pairs = zip(found, manifest.parts, strict=True)
+    return manifest if all(stored and stored[1].checksum == part.checksum for stored, part in pairs) else None
+
+
+def _difference(survey: Survey, first: Survey) -> str | None:
+    if survey.kind != first.kind:
+        return f"{survey.source} is a {survey.kind} file, but {first.source} is a {first.kind} file"
+    for one, other in ((survey, first), (first, survey)):
+        if other.taggable and not one.taggable:
+            return f"{one.source} lacks the Particle branch, which {other.source} has"
+        if lacking := [name for key, name in other.columns.items() if key not in one.columns]:
+            return f"{one.source} lacks {', '.join(lacking)}, which {other.source} has"
+    if survey.kind == "NanoAOD" and survey.columns != first.columns:
+        return f"{survey.source} and {first.source} have different taggers or kinds of MET"
+    return None
+
+
+def _totals(survey: Survey, parts: list[PartRecord]) -> FileTotals:
+    return FileTotals(
+        source=survey.source,
+        events=sum(part.tally.generated for part in parts),
+        sum_weights=sum(part.tally.sum_weights for part in parts),
+        sum_squared_weights=sum(part.tally.sum_squared_weights for part in parts),
+        cross_section_fb=survey.cross_section_fb,
+    )
