@@ -7,11 +7,11 @@ from hepsom.config.card import Card
 from hepsom.config.inputs import FileInput
 from hepsom.errors import InputError
 from hepsom.readers.sources import is_remote
-from hepsom.readers.survey import Survey, TableFormat, blaming
+from hepsom.readers.survey import Survey, blaming
 from hepsom.readers.text import is_compressed, open_bytes
 
 FIRST_BYTES = 2**16
-BINARY_FORMATS: dict[bytes, TableFormat] = {b"root\0": "root", b"PAR1": "parquet", b"PK\3\4": "npz"}
+BINARY_FORMATS: dict[bytes, str] = {b"root\0": "root", b"PAR1": "parquet", b"PK\3\4": "npz"}
 CSV_NAME = re.compile(r"\.[ct]sv(\.(gz|bz2|xz|zst))?$", re.IGNORECASE)
 
 

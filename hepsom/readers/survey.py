@@ -9,7 +9,6 @@ from typing import Literal, NamedTuple
 from hepsom.errors import HepsomError, InputError
 
 Kind = Literal["Delphes", "NanoAOD", "LHE", "HepMC", "table"]
-TableFormat = Literal["csv", "npz", "parquet", "root"]
 
 FB_PER_PB = 1000
 SLICES_A_FILE = 16
@@ -34,7 +33,7 @@ class Survey:
     taggable: bool = True  # its subjets have a true flavour or a score
     notes: list[str] = field(default_factory=list)
     columns: dict[str, str] = field(default_factory=dict)  # the file's name for each column to be stored
-    table_format: TableFormat | None = None
+    table_format: str | None = None
 
 
 def slices_of(entries: int, least: int, most: int) -> list[Slice]:

@@ -10,7 +10,7 @@ from hepsom.config.analysis import CLUSTER, JET_VARIABLES
 from hepsom.config.card import Card
 from hepsom.config.inputs import FileInput
 from hepsom.errors import InputError
-from hepsom.readers.survey import Slice, Survey, TableFormat, blaming
+from hepsom.readers.survey import Slice, Survey, blaming
 from hepsom.readers.tables.table import Table
 from hepsom.records import Jets
 
@@ -30,7 +30,7 @@ RESERVED_PREFIX = "input_"
 MAX_COLUMNS = 10_000
 
 
-def survey_table(source: str, table_format: TableFormat, card: Card, settings: FileInput) -> Survey:
+def survey_table(source: str, table_format: str, card: Card, settings: FileInput) -> Survey:
     with contextlib.ExitStack() as stack:
         table = _open(source, table_format, settings, stack)
         if len(table.names) > MAX_COLUMNS:
@@ -80,7 +80,7 @@ def read_table(
             yield Jets(counters | {stored: values[name] for stored, name in survey.columns.items()})
 
 
-def _open(source: str, table_format: TableFormat, settings: FileInput, stack: contextlib.ExitStack) -> Table:
+def _open(source: str, table_format: str, settings: FileInput, stack: contextlib.ExitStack) -> Table:
     if table_format == "csv":
         from hepsom.readers.tables.csv import CsvTable
 
