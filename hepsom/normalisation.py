@@ -1,6 +1,7 @@
 """One cross section, and one footing for the weights, from the several files of a sample."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -9,6 +10,50 @@ from hepsom.errors import InputError
 
 # Runs of one process agree within this, plus their statistical errors.
 TOLERANCE = 0.05
+
+NO_WEIGHT = "none"
+NAMES_SHOWN = 12
+# In order of preference. MadGraph's shower writes the weight after merging beside the one before it.
+NOMINAL_NAMES = (r"weight_merging.*", "weight", "default", "nominal", "0", "")
+EVENT_WEIGHT = re.compile(r"(gen|generator|event|evt|ev|mc|mc_?event)[_.]?weight|weight_mc", re.IGNORECASE)
+LIKE_A_WEIGHT = re.compile(r"w|wts?|(.*[_. ])?w(gh?t|t)s?([_. \d].*)?|.*(weight(?!ed)|wgt).*", re.IGNORECASE)
+
+
+def nominal_weight(
+    source: str, names: Sequence[str], chosen: str | None, *, all_are_weights: bool
+) -> str | None:
+    """Which of `names` holds the event weight, or None if every event counts as 1.
+
+    They are a generator's list of weights if `all_are_weights`, and otherwise a table's columns.
+    """
+
+    def matching(pattern: str | re.Pattern[str]) -> list[str]:
+        return [name for name in names if re.fullmatch(pattern, name.strip().lower())]
+
+    if chosen is not None:
+        candidates = [chosen] if chosen in names else matching(re.escape(chosen.lower()))
+        if not candidates and chosen.lower() == NO_WEIGHT:
+            return None
+        if len(candidates) != 1:
+            kind = "weight" if all_are_weights else "weight column"
+            raise InputError(f"{source} lacks the {kind} {chosen!r}; it has: {_listed(names)}")
+        return candidates[0]
+    if all_are_weights:
+        candidates = next(filter(None, map(matching, NOMINAL_NAMES)), list(names))
+    else:
+        candidates = ["weight"] if "weight" in names else matching("weight") or matching(EVENT_WEIGHT)
+    doubtful = candidates if len(candidates) > 1 else [] if candidates else matching(LIKE_A_WEIGHT)
+    if doubtful:
+        raise InputError(
+            f"{source} does not tell which is its event weight: it has {_listed(doubtful)}. Name it with "
+            f"--weight NAME (`input.weight`), or give --weight {NO_WEIGHT} if every event counts as 1"
+        )
+    return candidates[0] if candidates else None
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
+    return ", ".join(names[:NAMES_SHOWN]) + more or "none"
 
 
 @dataclass(frozen=True)

@@ -84,6 +84,11 @@ class Sample(Section):
         return 2 if self.process == "ttbar" else 1
 
     @property
+    def branching_factors(self) -> dict[str, float]:
+        """The named factors on the cross section."""
+        return self.branching
+
+    @property
     def branching_ratio(self) -> float:
         """Everything that multiplies the cross section."""
-        return math.prod(self.branching.values()) * self.lepton_flavours * self.assignments
+        return math.prod(self.branching_factors.values()) * self.lepton_flavours * self.assignments

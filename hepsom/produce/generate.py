@@ -85,6 +85,7 @@ class GenerationPlan:
                     "seed": card.seed,
                     "key": self._partition.key,
                     "filters": card.filters_jets(name),
+                    "heaviest_filtered_weight": self._partition.heaviest_filtered_weight,
                     "simulation_version": SIMULATION_VERSION,
                     **{package: version(package) for package in ("pythia8mc", "fastjet")},
                 },

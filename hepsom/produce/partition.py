@@ -13,10 +13,8 @@ from hepsom.config.keys import keyed_settings
 from hepsom.config.samples import Stream
 from hepsom.store.files import digest
 from hepsom.store.folder import Folder
+from hepsom.store.outdated import SIMULATION_VERSION
 from hepsom.store.samples import physics_settings
-
-# Raise this with any change to what the generators, filters, detector or jets give for a seed.
-SIMULATION_VERSION = 1
 
 # Small first parts keep all workers busy on a small sample; large later ones keep the files few.
 PARTS_OF_A_SIZE, MOST_DOUBLINGS = 8, 5
@@ -55,6 +53,16 @@ class Partition:
             met = min(cuts.met / sample.min_pt / (200 / 350), 1)
             return max(round(LEPTON_FILTER_DILUTION[sample.process] * lepton**2 * met), 1)
         return JET_FILTER_DILUTION[sample.process] if self.card.filters_jets(self.sample) else 1
+
+    @property
+    def heaviest_filtered_weight(self) -> float:
+        """The most by which the filters weight up an event that they keep."""
+        generation, least_share = self.card.generation, 1.0
+        if self.card.filters_jets(self.sample):
+            least_share *= generation.keep_after_shower_veto
+        if self.card.lepton_filter(self.sample, self.stream):
+            least_share *= generation.keep_after_lepton_veto
+        return 1 / least_share
 
     def size(self, number: int) -> int:
         """Events in a whole part."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from hepsom.config.inputs import FileInput
 from hepsom.physics import kinematics
 from hepsom.readers.particles import four_momenta, merge_collections
 from hepsom.readers.root import open_root, read_jagged, require_branches, root_identity
@@ -21,7 +22,7 @@ LEPTON_LEAVES = ("PT", "Eta", "Phi", "Charge")
 TRUTH_LEAVES = ("PID", "M1", "PT", "Eta", "Phi")
 
 
-def survey_delphes(source: str, directory: Any) -> Survey:
+def survey_delphes(source: str, directory: Any, settings: FileInput | None = None) -> Survey:
     tree = DelphesTree(directory[TREE], source)
     notes = (
         [] if tree.has_truth else ["Delphes files with no Particle branch give jets that cannot be tagged."]

@@ -8,6 +8,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyhepmc
 
+from hepsom.config.card import Card
+from hepsom.config.inputs import FileInput
 from hepsom.errors import InputError
 from hepsom.readers.survey import Slice, Survey, blaming, stated_fb
 from hepsom.readers.text import EventIndex, is_compressed, open_bytes, split_before
@@ -22,7 +24,7 @@ FINAL = 1
 ANCESTRY_DOUBLINGS = 10
 
 
-def survey_hepmc(source: str) -> Survey:
+def survey_hepmc(source: str, card: Card | None = None, settings: FileInput | None = None) -> Survey:
     with open_bytes(source) as file:
         pieces = split_before(file, EVENT)
         header = event = next(pieces)

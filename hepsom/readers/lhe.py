@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from hepsom.config.card import Card
+from hepsom.config.inputs import FileInput
 from hepsom.errors import InputError
 from hepsom.readers.survey import Slice, Survey, blaming, stated_fb
 from hepsom.readers.text import EventIndex, open_bytes, split_before
@@ -27,7 +29,8 @@ class _Init:
         return abs(int(self.beams[8]))
 
 
-def survey_lhe(source: str, energy: float) -> Survey:
+def survey_lhe(source: str, card: Card | float, settings: FileInput | None = None) -> Survey:
+    energy = card.generation.energy if isinstance(card, Card) else card
     with open_bytes(source) as file:
         pieces = split_before(file, EVENT)
         header, init = _read_header(source, pieces)

@@ -7,8 +7,22 @@ import numpy as np
 
 from hepsom.errors import StoreError
 from hepsom.records import Jets
-from hepsom.store.manifest import Manifest
+from hepsom.store.manifest import Manifest, PartRecord
 from hepsom.store.parts import read_part
+
+
+def read_sample_part(root: Path, part: PartRecord, first_event: int) -> Jets:
+    """A verified part with the sample's weights. `first_event` counts those generated for earlier parts."""
+    jets, stored = read_part(root, part.file)
+    if stored.checksum != part.checksum:
+        raise StoreError(
+            f"{root / part.file} is not the part that its sample recorded. "
+            "Repeat the `hepsom run`, `generate` or `ingest` that made the sample"
+        )
+    if part.rows < len(jets):
+        jets = jets.take(np.arange(part.rows))
+    event, weight = jets.columns["event"], jets.columns["weight"]
+    return jets.with_columns(event=event + first_event, weight=weight * part.weight_scale)
 
 
 def iter_jets(root: Path, manifest: Manifest, batch_rows: int = 100_000) -> Iterator[Jets]:
@@ -20,16 +34,7 @@ def iter_jets(root: Path, manifest: Manifest, batch_rows: int = 100_000) -> Iter
         if rows >= batch_rows:
             yield Jets.concatenate(batch)
             batch, rows = [], 0
-        jets, found = read_part(root, part.file)
-        if found.checksum != part.checksum:
-            raise StoreError(
-                f"{root / part.file} is not the part that sample {manifest.sample!r} recorded. "
-                "Repeat the `hepsom run`, `generate` or `ingest` that made the sample"
-            )
-        if part.rows < len(jets):
-            jets = jets.take(np.arange(part.rows))
-        event, weight = jets.columns["event"], jets.columns["weight"]
-        batch.append(jets.with_columns(event=event + first_event, weight=weight * part.weight_scale))
+        batch.append(read_sample_part(root, part, first_event))
         rows += part.rows
         first_event += part.tally.generated
     yield Jets.concatenate(batch)

@@ -71,7 +71,7 @@ def test_parts_join_with_running_event_numbers_and_scaled_weights(tmp_path):
     assert [len(batch) for batch in iter_jets(tmp_path, manifest, batch_rows=5)] == [10, 4]
 
     write_part(tmp_path, "b", first, TALLY)
-    with pytest.raises(StoreError, match="is not the part that sample 's' recorded"):
+    with pytest.raises(StoreError, match="is not the part that its sample recorded"):
         read_jets(tmp_path, manifest)
 
 
