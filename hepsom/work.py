@@ -1,9 +1,13 @@
 """How a stage describes work to whatever runs it."""
 
+import operator
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from functools import reduce
+from typing import Any, Protocol, TypeVar
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,11 @@ class Plan(Protocol):
 
     def finish(self) -> None:
         """Called once, if every task has succeeded."""
+
+
+def add_up(results: Iterable[Result]) -> Result:
+    """The sum of one or more results, added in their order."""
+    return reduce(operator.add, results)
 
 
 def cpu_seconds() -> float:

@@ -18,8 +18,9 @@ from hepsom.cluster.training_shares import rebalance, useful_workers
 from hepsom.errors import ClusterError
 from hepsom.som.archive import PathLike
 from hepsom.som.data import Chunk, Dataset, Span, check_chunk
-from hepsom.som.engines import Result, Round, add_up, in_threads
+from hepsom.som.engines import Round, in_threads
 from hepsom.som.settings import check_cache
+from hepsom.work import Result, add_up
 
 if TYPE_CHECKING:  # workers import this module, and need no scikit-learn
     from hepsom.som.estimator import SOM

@@ -1,5 +1,6 @@
 """`SOMClassifier`: a supervised self-organizing map."""
 
+from copy import copy
 from typing import Any, Self
 
 import numpy as np
@@ -11,8 +12,10 @@ from hepsom.som.archive import PathLike, restored, storable
 from hepsom.som.errors import MapError
 from hepsom.som.estimator import SOM
 from hepsom.som.inputs import as_dataset
+from hepsom.som.locator import ClassifierLocator, ClassifierUnits
+from hepsom.som.outliers import usual_range
 from hepsom.som.relevance import improved_scales
-from hepsom.som.settings import check_memory, check_seed, check_settings
+from hepsom.som.settings import check_memory, check_seed, check_settings, check_threads
 from hepsom.som.votes import balanced, node_probabilities
 
 MAX_CLASSES = 1000
@@ -21,14 +24,15 @@ PILOT_ROUNDS, PILOT_SIDE, PILOT_EPOCHS = 3, 20, 12
 PILOT_ROWS, SCALE_ROWS, ROWS_A_NODE = 30_000, 10_000, 50
 FIRST_SCALE = 0.7
 _FLOATS = (np.float64, np.float32)
-_STORED = ("classes_", "mean_", "spread_", "relevance_", "node_probabilities_")
+_STORED = ("classes_", "usual_range_", "mean_", "spread_", "relevance_", "node_probabilities_")
 
 
 class SOMClassifier(ClassifierMixin, BaseEstimator):
     """A map laid out to tell classes apart, whose nodes each hold the class probabilities of their rows.
 
     Features are standardised, and then stretched by how much they help; they need no scaling beforehand.
-    Every class gets an equal say in where the nodes lie, however rare it is. The rows are held in memory.
+    Outliers and placeholders such as -999 decide no scale. Every class gets an equal say in where the nodes
+    lie, however rare it is. The rows are held in memory.
 
     Parameters
     ----------
@@ -39,6 +43,7 @@ class SOMClassifier(ClassifierMixin, BaseEstimator):
     ----------
     classes_ : the labels, in the order of the columns of `predict_proba`.
     som_ : the `SOM`, in the units of (X - mean_) / spread_ * relevance_.
+    usual_range_ : (2, features). Values outside it are first pulled to a little beyond it.
     relevance_ : for each feature, the length of one standard deviation in the map's distance.
     node_probabilities_ : (rows, columns, classes).
     """
@@ -61,6 +66,13 @@ class SOMClassifier(ClassifierMixin, BaseEstimator):
         self.negative_weights = negative_weights
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train on rows X with labels y. A fit that is refused or interrupted changes nothing."""
+        trained = copy(self)
+        trained._train(X, y, sample_weight)
+        self.__dict__ = trained.__dict__
+        return self
+
+    def _train(self, X: Any, y: Any, sample_weight: Any) -> None:
         grid = check_settings(
             SOM(self.shape, self.epochs, negative_weights=self.negative_weights).get_params()
         ).grid
@@ -75,10 +87,9 @@ class SOMClassifier(ClassifierMixin, BaseEstimator):
             )
         weight = balanced(label, given)
 
-        some, their_weight = _drawn(random, weight, PILOT_ROWS)
-        self.mean_ = np.average(rows[some], axis=0, weights=their_weight)
-        spread = np.sqrt(np.average((rows[some] - self.mean_) ** 2, axis=0, weights=their_weight))
-        self.spread_ = np.where(np.ptp(rows[some], axis=0) > 0, spread, 1)
+        self.usual_range_ = np.array(usual_range(rows, weight))
+        drawn, drawn_weight = _drawn(random, weight, PILOT_ROWS)
+        self.mean_, self.spread_ = _mean_and_spread(rows[drawn], drawn_weight, *self.usual_range_)
         self.relevance_ = np.full(rows.shape[1], FIRST_SCALE)
         for _ in range(PILOT_ROUNDS if self.learn_relevance else 0):
             self.relevance_ = self._better_relevance(rows, label, weight, random)
@@ -86,14 +97,16 @@ class SOMClassifier(ClassifierMixin, BaseEstimator):
         self.som_ = self._map(
             self.shape, self.epochs, rows, *_drawn(random, weight, ROWS_A_NODE * grid.n_nodes)
         )
-        votes = node_probabilities(
-            grid, self.som_.predict(self._placed(rows)), label, weight, len(self.classes_)
-        )
+        votes = node_probabilities(grid, self._nodes_of(rows), label, weight, len(self.classes_))
         votes *= np.bincount(label, given / given.max())
         self.node_probabilities_ = (votes / votes.sum(axis=1, keepdims=True)).reshape(
             grid.rows, grid.cols, -1
         )
-        return self
+
+    def locator(self) -> ClassifierLocator:
+        """A small picklable object whose `nearest(rows)` gives nodes and distances without scikit-learn."""
+        check_is_fitted(self, "som_")
+        return ClassifierLocator(self._units(), self.som_.locator())
 
     def predict_node(self, X: Any) -> np.ndarray:
         """Each row's best node, as `row * columns + column`."""
@@ -102,7 +115,7 @@ class SOMClassifier(ClassifierMixin, BaseEstimator):
             rows = validate_data(self, X, reset=False, dtype=_FLOATS, ensure_all_finite=False)
         except ValueError as error:
             raise MapError(str(error)) from None
-        return self.som_.predict(self._placed(rows))
+        return self._nodes_of(rows)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """(rows, classes), with the classes as common as they were in training, by weight."""
@@ -127,8 +140,11 @@ class SOMClassifier(ClassifierMixin, BaseEstimator):
         try:
             kept = som.metadata_
             loaded = cls(**restored(kept["parameters"]))
+            # A classifier that was saved without a range takes every value as it is.
+            stored = {"usual_range_": np.outer([-np.inf, np.inf], np.ones(som.n_features_in_))}
+            stored |= kept["classifier"]
             for name in _STORED:
-                setattr(loaded, name, np.array(kept["classifier"][name]))
+                setattr(loaded, name, np.array(stored[name]))
             if "feature_names_in_" in kept["classifier"]:
                 loaded.feature_names_in_ = np.array(kept["classifier"]["feature_names_in_"], dtype=object)
         except (KeyError, TypeError):
@@ -149,38 +165,51 @@ class SOMClassifier(ClassifierMixin, BaseEstimator):
         kept = slice(None) if weight.all() else weight > 0
         return rows[kept], labels[kept], weight[kept]
 
-    def _standardised(self, rows: np.ndarray) -> np.ndarray:
-        standard = rows - self.mean_.astype(rows.dtype)
-        standard /= self.spread_.astype(rows.dtype)
-        return standard
+    def _units(self) -> ClassifierUnits:
+        return ClassifierUnits(self.usual_range_, self.mean_, self.spread_, self.relevance_)
 
-    def _placed(self, rows: np.ndarray) -> np.ndarray:
-        placed = self._standardised(rows)
-        placed *= self.relevance_.astype(rows.dtype)
-        return placed
+    def _nodes_of(self, rows: np.ndarray) -> np.ndarray:
+        return self.locator().nearest(rows, check_threads(self.n_jobs))[0]
 
     def _map(
-        self, shape: tuple[int, int], epochs: int, rows: np.ndarray, some: np.ndarray, weight: np.ndarray
+        self, shape: tuple[int, int], epochs: int, rows: np.ndarray, drawn: np.ndarray, weight: np.ndarray
     ) -> SOM:
         som = SOM(shape, epochs, n_jobs=self.n_jobs, init="pca", sigma=(max(max(shape) / 5, 1), 0.7))
-        return som.fit(self._placed(rows[some]), sample_weight=weight)
+        return som.fit(self._units().on_map(rows[drawn]), sample_weight=weight)
 
     def _better_relevance(
         self, rows: np.ndarray, label: np.ndarray, weight: np.ndarray, random: np.random.Generator
     ) -> np.ndarray:
         """Train a small map, and stretch the features so that rows lie nearer to nodes of their class."""
         side = int(np.clip(np.sqrt(len(rows) / 10), 2, PILOT_SIDE))
-        some, their_weight = _drawn(random, weight, PILOT_ROWS)
-        pilot = self._map((side, side), PILOT_EPOCHS, rows, some, their_weight)
-        node = pilot.predict(self._placed(rows[some]))
-        votes = node_probabilities(pilot.grid_, node, label[some], their_weight, len(self.classes_))
+        drawn, drawn_weight = _drawn(random, weight, PILOT_ROWS)
+        pilot = self._map((side, side), PILOT_EPOCHS, rows, drawn, drawn_weight)
+        node = pilot.predict(self._units().on_map(rows[drawn]))
+        votes = node_probabilities(pilot.grid_, node, label[drawn], drawn_weight, len(self.classes_))
         # The means of their rows stand for the nodes, as they hold even features that count for nothing.
         used, node = np.unique(node, return_inverse=True)
-        sums = [np.bincount(node, their_weight * column) for column in self._standardised(rows[some]).T]
-        centres = np.stack(sums, axis=1) / np.bincount(node, their_weight)[:, None]
-        some, their_weight = _drawn(random, weight, SCALE_ROWS)
-        standard = self._standardised(rows[some])
-        return improved_scales(self.relevance_, standard, their_weight, centres, votes[used].T[label[some]])
+        sums = [
+            np.bincount(node, drawn_weight * column) for column in self._units().standardised(rows[drawn]).T
+        ]
+        centres = np.stack(sums, axis=1) / np.bincount(node, drawn_weight)[:, None]
+        drawn, drawn_weight = _drawn(random, weight, SCALE_ROWS)
+        standard = self._units().standardised(rows[drawn])
+        return improved_scales(self.relevance_, standard, drawn_weight, centres, votes[used].T[label[drawn]])
+
+
+def _mean_and_spread(
+    rows: np.ndarray, weight: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Of each feature's usual values. If these rows show none that differ, the range stands in for them."""
+    means, spreads = (low + high) / 2, np.where(high > low, high - low, 1)
+    for feature, column in enumerate(rows.T):
+        usual = (column >= low[feature]) & (column <= high[feature])
+        values = column[usual].astype(np.float64)
+        if usual.any() and np.ptp(values) > 0:
+            means[feature] = np.average(values, weights=weight[usual])
+            variance = np.average(((values - means[feature]) / spreads[feature]) ** 2, weights=weight[usual])
+            spreads[feature] *= np.sqrt(variance)
+    return means, spreads
 
 
 def _drawn(random: np.random.Generator, weight: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,16 +1,14 @@
 """Where the map step runs: the interface that training needs, and its form for one machine."""
 
-import operator
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import reduce
 from typing import Any, Protocol, TypeVar
 
 from hepsom.som.data import Chunk, Dataset, Span
+from hepsom.work import Result, add_up
 
 Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 # Applies a job to every prepared block, and returns the sum of the results.
 Round = Callable[[Callable[[Any], Any]], Any]
@@ -39,10 +37,6 @@ def in_threads(job: Callable[[Item], Result], items: Iterable[Item], threads: in
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
-
-
-def add_up(results: Iterable[Result]) -> Result:
-    return reduce(operator.add, results)
 
 
 class LocalEngine:

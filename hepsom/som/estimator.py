@@ -1,6 +1,6 @@
 """`SOM`: the self-organizing map as a scikit-learn estimator."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from copy import copy
 from dataclasses import asdict
 from typing import Any, Self
@@ -18,7 +18,7 @@ from hepsom.som.errors import MapError
 from hepsom.som.grid import Grid
 from hepsom.som.growth import first_nodes
 from hepsom.som.inputs import as_dataset, match_features
-from hepsom.som.projection import Projection, project
+from hepsom.som.locator import LocatedRows, Locator
 from hepsom.som.search import LivingNodes
 from hepsom.som.settings import check_cache, check_memory, check_seed, check_settings, check_threads, choice
 from hepsom.som.space import Space
@@ -173,9 +173,17 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.history_ = dict(zip(_ERRORS, np.array(progress.errors).T, strict=False))
         return self
 
+    def nearest(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        """`predict` and `distance` together, for the cost of one."""
+        return self.locator().nearest(self._dataset(X), self._threads())
+
+    def locator(self) -> Locator:
+        """The map as it stands, as a small picklable object whose `nearest(rows)` needs no scikit-learn."""
+        return Locator(LivingNodes.of(self._nodes(), self.alive_.ravel()), self._space)
+
     def predict(self, X: Any) -> np.ndarray:
         """Each row's best node, as `row * columns + column`. Ties go to the lowest node."""
-        return self._for_each_row(X, np.intp, lambda part: part.best)
+        return self.nearest(X)[0]
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
         return self.fit(X, sample_weight=sample_weight).predict(X)
@@ -187,11 +195,11 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def distance(self, X: Any) -> np.ndarray:
         """Each row's distance to its best node, in the map's metric."""
-        return self._for_each_row(X, np.float64, lambda part: self._space.distance(part.squared_distance))
+        return self.nearest(X)[1]
 
     def quantization_error(self, X: Any, sample_weight: Any = None) -> float:
         """The mean distance from a row to its best node."""
-        return self._mean(X, sample_weight, lambda part: self._space.distance(part.squared_distance))
+        return self._mean(X, sample_weight, lambda part: part.distance)
 
     def topographic_error(self, X: Any, sample_weight: Any = None) -> float:
         """The share of rows whose best and second-best nodes are not neighbours."""
@@ -266,26 +274,16 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             raise MapError(f"weights_ must be finite and of shape {expected}.")
         return self._space.inward(self.weights_.reshape(self.grid_.n_nodes, -1), name="weights_")
 
-    def _project(
-        self, X: Any, sample_weight: Any = None, two: bool = False
-    ) -> tuple[int, Iterator[Projection]]:
-        nodes = LivingNodes.of(self._nodes(), self.alive_.ravel())
+    def _dataset(self, X: Any, sample_weight: Any = None) -> Dataset:
         dataset = as_dataset(X, sample_weight, choice("negative_weights", self.negative_weights))
         match_features(self, X, dataset, reset=False)
-        return dataset.n_rows, project(dataset, nodes, self._space, self._threads(), two=two)
-
-    def _for_each_row(self, X: Any, dtype: type, value: Callable[[Projection], np.ndarray]) -> np.ndarray:
-        n_rows, parts = self._project(X)
-        values: np.ndarray = np.empty(n_rows, dtype)
-        for part in parts:
-            values[part.rows] = value(part)
-        return values
+        return dataset
 
     def _mean(
-        self, X: Any, sample_weight: Any, value: Callable[[Projection], np.ndarray], two: bool = False
+        self, X: Any, sample_weight: Any, value: Callable[[LocatedRows], np.ndarray], two: bool = False
     ) -> float:
         total = weight = 0.0
-        for part in self._project(X, sample_weight, two)[1]:
+        for part in self.locator().locate(self._dataset(X, sample_weight), self._threads(), two=two):
             total += float((part.weights * value(part)).sum())
             weight += float(part.weights.sum())
         if not weight:
