@@ -13,7 +13,7 @@ import pytest
 import hepsom
 from hepsom.som.estimator import SOM
 
-PRODUCT = "from hepsom.som.product import np, product; print(product(np.ones((2, 3)), np.ones((3, 2))).sum())"
+PRODUCT = "from hepsom.som.sums import np, product; print(product(np.ones((2, 3)), np.ones((3, 2))).sum())"
 FIT = """
 import sys, numpy as np
 from hepsom.som.estimator import SOM

@@ -7,11 +7,11 @@ import numpy as np
 
 from hepsom.som.data import Chunk
 from hepsom.som.grid import Grid
-from hepsom.som.search import LivingNodes
+from hepsom.som.nearest import LivingNodes
 from hepsom.som.simd import LANES
 from hepsom.som.space import Space
+from hepsom.som.summary import Survey
 from hepsom.som.sums import cutters, least_term, sum_all, sum_by_node
-from hepsom.som.survey import Survey
 from hepsom.som.tree import RowTree, build_tree
 
 

@@ -1,20 +1,20 @@
-"""`SOMClassifier`: a supervised self-organizing map."""
+"""`SOMClassifier`: a supervised self-organizing map, and how it learns which features count."""
 
 from copy import copy
 from typing import Any, Self
 
 import numpy as np
+from scipy.optimize import minimize
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
+from threadpoolctl import threadpool_limits
 
 from hepsom.som.archive import PathLike, restored, storable
 from hepsom.som.errors import MapError
-from hepsom.som.estimator import SOM
-from hepsom.som.inputs import as_dataset
+from hepsom.som.estimator import SOM, as_dataset
 from hepsom.som.locator import ClassifierLocator, ClassifierUnits
 from hepsom.som.outliers import usual_range
-from hepsom.som.relevance import improved_scales
 from hepsom.som.settings import check_memory, check_seed, check_settings, check_threads
 from hepsom.som.votes import balanced, node_probabilities
 
@@ -25,6 +25,8 @@ PILOT_ROWS, SCALE_ROWS, ROWS_A_NODE = 30_000, 10_000, 50
 FIRST_SCALE = 0.7
 _FLOATS = (np.float64, np.float32)
 _STORED = ("classes_", "usual_range_", "mean_", "spread_", "relevance_", "node_probabilities_")
+STEPS = 10
+_LEAST_EXPONENT = -60  # keeps float32 clear of subnormal numbers, which are slow
 
 
 class SOMClassifier(ClassifierMixin, BaseEstimator):
@@ -219,3 +221,33 @@ def _drawn(random: np.random.Generator, weight: np.ndarray, most: int) -> tuple[
     passed = np.cumsum(weight)
     rows, copies = np.unique(np.searchsorted(passed, random.random(most) * passed[-1]), return_counts=True)
     return rows, copies.astype(np.float64)
+
+
+def improved_scales(
+    scales: np.ndarray, rows: np.ndarray, weight: np.ndarray, nodes: np.ndarray, agreement: np.ndarray
+) -> np.ndarray:
+    """A few quasi-Newton steps down `soft_loss`."""
+    arrays = tuple(array.astype(np.float32) for array in (rows, weight / weight.sum(), nodes, agreement))
+    with threadpool_limits(1):  # the last digits depend on the order of sums
+        found = minimize(
+            soft_loss, scales, args=arrays, jac=True, method="L-BFGS-B", options={"maxiter": STEPS}
+        )
+    return np.abs(found.x)
+
+
+def soft_loss(
+    scales: np.ndarray, rows: np.ndarray, weight: np.ndarray, nodes: np.ndarray, agreement: np.ndarray
+) -> tuple[float, np.ndarray]:
+    """The log loss and its gradient when each row is shared among the nodes as exp(-scaled distance^2).
+
+    `agreement[i, k]` is node k's probability for the label of row i.
+    """
+    stretched = nodes * (scales**2).astype(nodes.dtype)
+    shares = 2 * rows @ stretched.T - (stretched * nodes).sum(axis=1)
+    shares -= shares.max(axis=1, keepdims=True)
+    np.exp(np.maximum(shares, _LEAST_EXPONENT, out=shares), out=shares)
+    shares /= shares.sum(axis=1, keepdims=True)
+    right = np.einsum("ik,ik->i", shares, agreement)
+    pull = shares * (weight[:, None] - agreement * (weight / right)[:, None])
+    gradient = 2 * scales * (2 * (rows * (pull @ nodes)).sum(axis=0) - pull.sum(axis=0) @ nodes**2)
+    return -float(weight.astype(np.float64) @ np.log(right)), gradient

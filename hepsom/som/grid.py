@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hepsom.som.product import product
+from hepsom.som.sums import product
 
 # exp(-230) is 1e-100. Smaller factors count as zero, so that products of two stay far from subnormal.
 _LARGEST_EXPONENT = 230.0

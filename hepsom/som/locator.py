@@ -9,8 +9,8 @@ import numpy as np
 from hepsom.som.data import Dataset, Span
 from hepsom.som.engines import in_threads
 from hepsom.som.errors import MapError
+from hepsom.som.nearest import LivingNodes
 from hepsom.som.outliers import clipped
-from hepsom.som.search import LivingNodes
 from hepsom.som.space import Space
 from hepsom.som.tree import LEAF_ROWS, build_tree
 

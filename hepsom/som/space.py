@@ -7,7 +7,7 @@ from threadpoolctl import threadpool_limits
 
 from hepsom.som.data import refuse_first
 from hepsom.som.errors import MapError
-from hepsom.som.product import product
+from hepsom.som.sums import product
 
 LARGEST_VALUE = 1e150  # its square still fits float64
 _FARTHEST = 2.0**54  # in the working space, so that squared distances stay finite in float32

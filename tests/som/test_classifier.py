@@ -8,8 +8,8 @@ from sklearn.model_selection import cross_val_score
 from sklearn.utils.estimator_checks import check_estimator
 
 from hepsom import SOM, SOMClassifier
+from hepsom.som.classifier import soft_loss
 from hepsom.som.errors import MapError
-from hepsom.som.relevance import soft_loss
 
 SHIFT = 1.5
 

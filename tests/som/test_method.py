@@ -6,7 +6,7 @@ from minisom import MiniSom
 from scipy.spatial.distance import cdist
 from sklearn.decomposition import PCA
 
-from hepsom.som import batches
+from hepsom.som import data
 from hepsom.som.data import Dataset
 from hepsom.som.estimator import SOM
 from tests.som import twin
@@ -68,7 +68,7 @@ def test_weighted_fit_and_its_history_match_the_twin(X, start, schedule, spaced,
 
 def test_mini_batches_follow_the_same_rule_on_the_papers_linear_schedule(X, start):
     som = SOM(SHAPE, 2, random_state=5, batch_size=250, sigma=(2, 0.5), init=start).fit(X)
-    drawn = [batch.values for epoch in (0, 1) for batch in batches.Batches(Dataset(X), 250, 5)(epoch)]
+    drawn = [batch.values for epoch in (0, 1) for batch in data.Batches(Dataset(X), 250, 5)(epoch)]
     assert [len(batch) for batch in drawn] == [250, 250, 100] * 2
     nodes = start.reshape(42, -1)
     for batch, sigma, eta in zip(drawn, np.linspace(2, 0.5, 6), np.linspace(1, 0, 6), strict=True):
@@ -79,18 +79,17 @@ def test_mini_batches_follow_the_same_rule_on_the_papers_linear_schedule(X, star
 def test_batches_of_one_row_give_the_online_rule(X, start):
     som = SOM(SHAPE, 1, batch_size=1, sigma=1, learning_rate=0.1, init=start).fit(X)
     nodes, on_grid = start.reshape(42, -1), twin.grid_distances(SHAPE)
-    for batch in batches.Batches(Dataset(X), 1, 0)(0):
+    for batch in data.Batches(Dataset(X), 1, 0)(0):
         pull = np.exp(-(on_grid[cdist(batch.values, nodes).argmin()] ** 2) / 2)
         nodes = nodes + 0.1 * pull[:, None] * (batch.values - nodes)
     np.testing.assert_allclose(flat(som), nodes, atol=1e-11)
 
 
 def test_batches_of_data_beyond_one_window_visit_each_row_once_and_mix(monkeypatch):
-    monkeypatch.setattr(batches, "_WINDOW_VALUES", 64 * 3 * 10)
+    monkeypatch.setattr(data, "_WINDOW_VALUES", 64 * 3 * 10)
     weights = np.where(np.arange(5003) % 7, 1.0, 0.0)
     drawn = [
-        batch.values[:, 0]
-        for batch in batches.Batches(Dataset(np.arange(5003.0)[:, None], weights), 100, 0)(0)
+        batch.values[:, 0] for batch in data.Batches(Dataset(np.arange(5003.0)[:, None], weights), 100, 0)(0)
     ]
     assert {len(batch) for batch in drawn[:-1]} == {100}
     np.testing.assert_array_equal(np.sort(np.concatenate(drawn)), np.flatnonzero(weights))

@@ -3,8 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from hepsom.som.product import product
-from hepsom.som.sums import cutters, sum_all, sum_by_node
+from hepsom.som.sums import cutters, product, sum_all, sum_by_node
 
 
 @pytest.mark.parametrize("n_features", [1, 13, 15, 16, 40])

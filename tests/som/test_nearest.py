@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from hepsom.som.search import search, searchable
+from hepsom.som.nearest import search, searchable
 from hepsom.som.tree import DEPTH, MAX_DEPTH, build_tree
 
 
