@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Set
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol, Self, TypeVar
 
 import dask
 import dask.array as da
@@ -20,37 +20,55 @@ from hepsom.cluster.training_shares import rebalance, useful_workers
 from hepsom.errors import ClusterError
 from hepsom.som.archive import PathLike
 from hepsom.som.data import Chunk, Dataset, Span, check_chunk
-from hepsom.som.engines import Round, in_threads
+from hepsom.som.engines import Engine, Round, in_threads
 from hepsom.som.settings import check_cache
 from hepsom.work import Result, add_up
 
-if TYPE_CHECKING:  # workers import this module, and need no scikit-learn
-    from hepsom.som.estimator import SOM
-
 _FAN_IN = 8  # results that one task, or the driver, adds up
 _POLL_SECONDS = 1.0
+_TIMEOUT = 3600  # seconds without any worker
 _ATTEMPTS = 5
 _REMEDY = "Give the workers more memory or time, or lower cache_mb."
 _SHARE_OF_MEMORY_LIMIT = 1 / 4  # leaves room for a lost worker's rows and for the block in hand
 
 
-def active_client() -> Client | None:
+class Trainable(Protocol):
+    """What a cluster needs of a `SOM`."""
+
+    cache_mb: float
+
+    def fit_with(
+        self,
+        make_engine: Callable[[Dataset], Engine],
+        X: Any,
+        sample_weight: Any,
+        checkpoint: PathLike | None,
+        on_epoch: Callable[[int], object] | None,
+    ) -> Self: ...
+
+
+Map = TypeVar("Map", bound=Trainable)
+
+
+def active_engine(cache_mb: float) -> Callable[[Dataset], Engine] | None:
+    """How `SOM.fit` trains on a dask array: on the workers of the active client, if there is one."""
     try:
-        return default_client()
+        client = default_client()
     except ValueError:
         return None
+    return partial(ClusterEngine, client=client, cache_bytes=check_cache(cache_mb), worker_timeout=_TIMEOUT)
 
 
 def fit_on_cluster(
-    som: "SOM",
+    som: Map,
     X: Any,
     sample_weight: Any = None,
     *,
     client: Client,
     checkpoint: PathLike | None = None,
     on_epoch: Callable[[int], object] | None = None,
-    worker_timeout: float = 3600,
-) -> "SOM":
+    worker_timeout: float = _TIMEOUT,
+) -> Map:
     """Fit `som` on the client's workers, to the very map that `som.fit` gives.
 
     X and sample_weight are zarr arrays that the workers can open, or dask arrays. Workers may come and

@@ -12,8 +12,8 @@ import numpy as np
 
 from hepsom.som.errors import MapError
 from hepsom.som.settings import Settings
-from hepsom.som.summary import Survey
-from hepsom.som.training import Progress
+from hepsom.som.summary import RowSummary
+from hepsom.som.training import TrainingState
 
 FORMAT_VERSION = 1
 
@@ -73,13 +73,13 @@ def read_archive(path: PathLike, kind: str) -> tuple[dict[str, Any], dict[str, n
         with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             arrays = {name: archive[name] for name in archive.files}
         header = json.loads(arrays.pop("header").tobytes())
-        found, version = header["kind"], header["format_version"]
+        stored_kind, version = header["kind"], header["format_version"]
     except OSError as error:
         raise MapError(f"Cannot read the {kind} {path}: {error.strerror or error}.") from None
     except Exception:  # zipfile, zlib, numpy's header parser and json each have errors of their own
         raise MapError(f"{path} is not a hepsom {kind}, or is damaged. Restore it or train again.") from None
-    if found != f"hepsom {kind}":
-        raise MapError(f"{path} is a {found}, not a hepsom {kind}.")
+    if stored_kind != f"hepsom {kind}":
+        raise MapError(f"{path} is a {stored_kind}, not a hepsom {kind}.")
     if version != FORMAT_VERSION:
         raise MapError(
             f"{path} has format version {version}, but this hepsom reads version {FORMAT_VERSION}. "
@@ -111,15 +111,15 @@ class Checkpoint:
                 "Delete it, or give another path, to start afresh."
             )
 
-    def resume(self, seen: Survey) -> Progress | None:
-        """The stored progress, if any, once the data are known to be the same."""
-        self._fit["rows or weights"] = f"{seen.fingerprint:016x}"
+    def resume(self, summary: RowSummary) -> TrainingState | None:
+        """The stored state, if any, once the data are known to be the same."""
+        self._fit["rows or weights"] = f"{summary.fingerprint:016x}"
         self._compare()
         if self._stored is None:
             return None
         arrays = self._stored[1]
         alive = arrays.get("alive", np.ones(len(arrays["nodes"]), dtype=bool))
-        return Progress(arrays["nodes"], arrays["errors"].tolist(), alive)
+        return TrainingState(arrays["nodes"], arrays["errors"].tolist(), alive)
 
-    def save(self, progress: Progress) -> None:
-        write_archive(self._path, "checkpoint", {"fit": self._fit}, progress._asdict())
+    def save(self, state: TrainingState) -> None:
+        write_archive(self._path, "checkpoint", {"fit": self._fit}, state._asdict())

@@ -229,10 +229,10 @@ def improved_scales(
     """A few quasi-Newton steps down `soft_loss`."""
     arrays = tuple(array.astype(np.float32) for array in (rows, weight / weight.sum(), nodes, agreement))
     with threadpool_limits(1):  # the last digits depend on the order of sums
-        found = minimize(
+        optimum = minimize(
             soft_loss, scales, args=arrays, jac=True, method="L-BFGS-B", options={"maxiter": STEPS}
         )
-    return np.abs(found.x)
+    return np.abs(optimum.x)
 
 
 def soft_loss(

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from copy import copy
 from dataclasses import asdict
+from functools import partial
+from pkgutil import resolve_name
 from typing import Any, Self
 
 import numpy as np
@@ -18,8 +20,10 @@ from hepsom.som.locator import LocatedRows, Locator
 from hepsom.som.nearest import LivingNodes
 from hepsom.som.settings import check_cache, check_memory, check_seed, check_settings, check_threads, choice
 from hepsom.som.space import Space
-from hepsom.som.training import Progress, first_nodes, initial_nodes, make_plan, train
+from hepsom.som.training import TrainingState, first_nodes, initial_nodes, set_up, train
 
+# Named, not imported: the map needs no dask unless its caller brings a dask array.
+_DASK_ENGINE = "hepsom.cluster.training:active_engine"
 _ERRORS = ("quantization_error", "topographic_error")
 _MANY_ROWS = 100
 
@@ -114,19 +118,10 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         `checkpoint` names a file that is written after each epoch; if it exists, the fit resumes from it.
         `on_epoch` is called with the number of epochs done.
         """
+        make_engine = partial(LocalEngine, threads=self._threads(), cache_bytes=check_cache(self.cache_mb))
         if hasattr(X, "__dask_graph__"):
-            # The one import against the layers: only a caller who has dask loaded gets here.
-            from hepsom.cluster.training import active_client, fit_on_cluster
-
-            if (client := active_client()) is not None:
-                fit_on_cluster(
-                    self, X, sample_weight, client=client, checkpoint=checkpoint, on_epoch=on_epoch
-                )
-                return self
-        threads, cache_bytes = self._threads(), check_cache(self.cache_mb)
-        return self.fit_with(
-            lambda dataset: LocalEngine(dataset, threads, cache_bytes), X, sample_weight, checkpoint, on_epoch
-        )
+            make_engine = resolve_name(_DASK_ENGINE)(self.cache_mb) or make_engine
+        return self.fit_with(make_engine, X, sample_weight, checkpoint, on_epoch)
 
     def fit_with(
         self,
@@ -149,24 +144,24 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             seed = store.seed
 
         engine = make_engine(dataset)
-        plan = make_plan(engine, settings)
-        progress = store.resume(plan.survey) if store else None
-        alive = first_nodes(plan.grid) if plan.grows else np.ones(plan.grid.n_nodes, dtype=bool)
-        progress = progress or Progress(initial_nodes(engine, plan, settings.init, seed), [], alive)
+        setup = set_up(engine, settings)
+        state = store.resume(setup.summary) if store else None
+        alive = first_nodes(setup.grid) if setup.grows else np.ones(setup.grid.n_nodes, dtype=bool)
+        state = state or TrainingState(initial_nodes(engine, setup, settings.init, seed), [], alive)
         batches = Batches(dataset, settings.batch_size, seed) if settings.batch_size else None
-        epochs = train(progress, plan, settings, engine.resident(plan.prepare), batches)
-        for progress in epochs:
+        epochs = train(state, setup, settings, engine.resident(setup.prepare), batches)
+        for state in epochs:
             if store:
-                store.save(progress)
+                store.save(state)
             if on_epoch:
-                on_epoch(len(progress.errors))
+                on_epoch(len(state.errors))
 
         match_features(self, X, dataset, reset=True)
         self.metadata_: dict[str, Any] = {}
-        self.grid_, self._space = plan.grid, plan.space
-        self.weights_ = plan.space.outward(progress.nodes).reshape(plan.grid.rows, plan.grid.cols, -1)
-        self.alive_ = progress.alive.reshape(plan.grid.rows, plan.grid.cols)
-        self.history_ = dict(zip(_ERRORS, np.array(progress.errors).T, strict=False))
+        self.grid_, self._space = setup.grid, setup.space
+        self.weights_ = setup.space.outward(state.nodes).reshape(setup.grid.rows, setup.grid.cols, -1)
+        self.alive_ = state.alive.reshape(setup.grid.rows, setup.grid.cols)
+        self.history_ = dict(zip(_ERRORS, np.array(state.errors).T, strict=False))
         return self
 
     def nearest(self, X: Any) -> tuple[np.ndarray, np.ndarray]:

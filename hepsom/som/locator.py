@@ -51,7 +51,7 @@ class Locator:
             chunk = dataset.read(span)
             rows = self.space.rows(chunk.values, chunk.first_row)
             tree = build_tree(rows, LEAF_ROWS if sorting_pays else len(rows))
-            matches = self.nodes.search(tree, two=two)
+            matches = self.nodes.nearest(tree, two=two)
             slots = np.empty(len(rows) + 1, np.intp)  # repeats, marked -1, land in the spare last place
             slots[tree.source] = np.arange(len(tree.source))
             slots = slots[:-1]

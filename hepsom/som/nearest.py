@@ -187,7 +187,7 @@ def _nearly_all(part: int, whole: int) -> bool:
     writes(uint32),
     writes(float32),
 )
-def _search(
+def _descend(
     packs: np.ndarray,
     centres: np.ndarray,
     half_widths: np.ndarray,
@@ -279,25 +279,27 @@ class LivingNodes(NamedTuple):
     @classmethod
     def of(cls, nodes: np.ndarray, alive: np.ndarray) -> "LivingNodes":
         if alive.all():
-            return cls(searchable(nodes), None)
-        return cls(searchable(nodes[alive]), np.flatnonzero(alive).astype(np.int32))
+            return cls(node_table(nodes), None)
+        return cls(node_table(nodes[alive]), np.flatnonzero(alive).astype(np.int32))
 
-    def search(self, tree: RowTree, *, two: bool = False) -> Matches:
-        found = search(tree, self.table, two=two)
+    def nearest(self, tree: RowTree, *, two: bool = False) -> Matches:
+        matches = nearest_nodes(tree, self.table, two=two)
         if self.numbers is None:
-            return found
-        return found._replace(best=self.numbers.take(found.best), second=self.numbers.take(found.second))
+            return matches
+        return matches._replace(
+            best=self.numbers.take(matches.best), second=self.numbers.take(matches.second)
+        )
 
 
-def searchable(nodes: np.ndarray) -> np.ndarray:
-    """Nodes of shape (nodes, features) as `search` takes them."""
+def node_table(nodes: np.ndarray) -> np.ndarray:
+    """Nodes of shape (nodes, features) as `nearest_nodes` takes them."""
     table = np.full((len(nodes) + 1, nodes.shape[1]), np.inf, np.float32)
     table[:-1] = np.where(np.abs(nodes) < _NEGLIGIBLE, 0, nodes)
     return table
 
 
-def search(tree: RowTree, table: np.ndarray, *, two: bool = False) -> Matches:
-    """The nearest node, or the nearest two, for each slot of the tree. `table` comes from `searchable`."""
+def nearest_nodes(tree: RowTree, table: np.ndarray, *, two: bool = False) -> Matches:
+    """The nearest node, or the nearest two, for each slot of the tree. `table` comes from `node_table`."""
     n_slots, (n_nodes, n_features) = len(tree.source), table.shape
     if n_features != tree.packs.shape[1]:  # the kernel checks no index
         raise ValueError(f"rows have {tree.packs.shape[1]} features but nodes have {n_features}")
@@ -306,7 +308,7 @@ def search(tree: RowTree, table: np.ndarray, *, two: bool = False) -> Matches:
     lists[:n_nodes] = np.arange(n_nodes)
     best, squared_distance = np.empty(n_slots, np.uint32), np.empty(n_slots, np.float32)
     second = np.empty(n_slots if two else 0, np.uint32)
-    measured = _search(
+    measured = _descend(
         tree.packs,
         tree.centres,
         tree.half_widths,

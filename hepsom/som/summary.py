@@ -44,8 +44,8 @@ def _inspect(
 
 
 @dataclass(frozen=True)
-class Survey:
-    """Surveys of chunks add up to the survey of the whole, however it was cut."""
+class RowSummary:
+    """Summaries of chunks add up to the summary of the whole, however it was cut."""
 
     low: np.ndarray  # over rows that have weight
     high: np.ndarray
@@ -53,8 +53,8 @@ class Survey:
     largest_weight: float
     fingerprint: int  # of every value and weight, and of their order
 
-    def __add__(self, other: "Survey") -> "Survey":
-        return Survey(
+    def __add__(self, other: "RowSummary") -> "RowSummary":
+        return RowSummary(
             np.minimum(self.low, other.low),
             np.maximum(self.high, other.high),
             self.n_weighted + other.n_weighted,
@@ -63,7 +63,7 @@ class Survey:
         )
 
 
-def survey(chunk: Chunk, *, cosine: bool) -> Survey:
+def summarise(chunk: Chunk, *, cosine: bool) -> RowSummary:
     corners = np.array([[np.inf], [-np.inf]]).repeat(chunk.values.shape[1], axis=1)
     fingerprint = 0
     for start in range(0, len(chunk.values), _PIECE_ROWS):
@@ -76,26 +76,26 @@ def survey(chunk: Chunk, *, cosine: bool) -> Survey:
             values, values.view(np.uint64), weights, weights.view(np.uint64), first_row, corners
         )
     low, high = corners + 0.0  # whether -0.0 or 0.0 came first must not matter
-    return Survey(
+    return RowSummary(
         low, high, int(np.count_nonzero(chunk.weights)), float(chunk.weights.max()), fingerprint % 2**64
     )
 
 
 @dataclass(frozen=True)
-class Sample:
+class DrawnRows:
     """The `size` rows that drew the lowest tickets, in the order of their tickets."""
 
     size: int
     tickets: np.ndarray
     values: np.ndarray
 
-    def __add__(self, other: "Sample") -> "Sample":
+    def __add__(self, other: "DrawnRows") -> "DrawnRows":
         tickets = np.concatenate([self.tickets, other.tickets])
         kept = np.argsort(tickets, kind="stable")[: self.size]
-        return Sample(self.size, tickets[kept], np.concatenate([self.values, other.values])[kept])
+        return DrawnRows(self.size, tickets[kept], np.concatenate([self.values, other.values])[kept])
 
 
-def sample(chunk: Chunk, *, size: int, seed: int, largest_weight: float) -> Sample:
+def sample(chunk: Chunk, *, size: int, seed: int, largest_weight: float) -> DrawnRows:
     """Draw rows without replacement, heavier ones first. A ticket depends on the row's number alone."""
     bits = np.random.PCG64(seed)
     bits.advance(chunk.first_row)
@@ -104,4 +104,4 @@ def sample(chunk: Chunk, *, size: int, seed: int, largest_weight: float) -> Samp
     with np.errstate(over="ignore", divide="ignore"):
         tickets = -np.log1p(-draws[rows]) / (chunk.weights[rows] / largest_weight)
     kept = np.argsort(tickets, kind="stable")[:size]
-    return Sample(size, tickets[kept], chunk.values[rows[kept]].astype(np.float64))
+    return DrawnRows(size, tickets[kept], chunk.values[rows[kept]].astype(np.float64))

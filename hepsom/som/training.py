@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hepsom.som.blocks import Plan, Sums
+from hepsom.som.blocks import EpochSums, FitSetup
 from hepsom.som.data import Chunk
 from hepsom.som.engines import Engine, Round
 from hepsom.som.errors import MapError
@@ -20,39 +20,41 @@ from hepsom.som.grid import Grid
 from hepsom.som.nearest import LivingNodes
 from hepsom.som.settings import Settings
 from hepsom.som.space import Space, principal_axes, unit_rows
-from hepsom.som.summary import sample, survey
+from hepsom.som.summary import sample, summarise
 
 GROWING_SHARE = 0.7  # of the epochs; the rest let the last nodes settle
 
 
-def _mean_and_covariance(engine: Engine, plan: Plan) -> tuple[np.ndarray, np.ndarray]:
-    sums = engine.total(partial(plan.moments, second=True), "moments").sum(axis=1)
+def _mean_and_covariance(engine: Engine, setup: FitSetup) -> tuple[np.ndarray, np.ndarray]:
+    sums = engine.total(partial(setup.moments, second=True), "moments").sum(axis=1)
     means = sums[:, :-1] / sums[0, -1]
     covariance = means[1:] - np.outer(means[0], means[0])
     return means[0], (covariance + covariance.T) / 2
 
 
-def make_plan(engine: Engine, settings: Settings) -> Plan:
+def set_up(engine: Engine, settings: Settings) -> FitSetup:
     """Read every row once, which refuses bad ones before any training, and choose the working space."""
-    seen = engine.total(partial(survey, cosine=settings.metric == "cosine"), "survey")
-    if not seen.n_weighted:
+    summary = engine.total(partial(summarise, cosine=settings.metric == "cosine"), "survey")
+    if not summary.n_weighted:
         raise MapError("Every sample_weight is zero, or was dropped as negative: no row is left to train on.")
-    space = Space.around(seen.low, seen.high, settings.metric)
-    plan = Plan(settings.grid, space, seen, settings.track_topographic_error, settings.spread is not None)
+    space = Space.around(summary.low, summary.high, settings.metric)
+    setup = FitSetup(
+        settings.grid, space, summary, settings.track_topographic_error, settings.spread is not None
+    )
     if settings.metric != "mahalanobis":
-        return plan
-    sums = engine.total(partial(plan.moments, second=False), "moments")[0].sum(axis=0)
-    plan = replace(plan, space=space.centred(sums[:-1] / sums[-1]))
-    return replace(plan, space=plan.space.whitened(_mean_and_covariance(engine, plan)[1]))
+        return setup
+    sums = engine.total(partial(setup.moments, second=False), "moments")[0].sum(axis=0)
+    setup = replace(setup, space=space.centred(sums[:-1] / sums[-1]))
+    return replace(setup, space=setup.space.whitened(_mean_and_covariance(engine, setup)[1]))
 
 
-def _principal_plane(engine: Engine, plan: Plan) -> np.ndarray:
+def _principal_plane(engine: Engine, setup: FitSetup) -> np.ndarray:
     """A flat map over one standard deviation each way, its longer side along the first principal axis."""
-    mean, covariance = _mean_and_covariance(engine, plan)
+    mean, covariance = _mean_and_covariance(engine, setup)
     # Whitened rows have no longest axis, but whitening has put the most correlated directions first.
-    whitened = plan.space.whitening is not None
+    whitened = setup.space.whitening is not None
     variances, axes = (np.diag(covariance), np.eye(len(mean))) if whitened else principal_axes(covariance)
-    positions = plan.grid.positions()
+    positions = setup.grid.positions()
     lengths = positions.max(axis=0)
     nodes = np.tile(mean, (len(positions), 1))
     for side, variance, axis in zip(np.argsort(-lengths, kind="stable"), variances, axes.T, strict=False):
@@ -61,25 +63,25 @@ def _principal_plane(engine: Engine, plan: Plan) -> np.ndarray:
     return nodes
 
 
-def initial_nodes(engine: Engine, plan: Plan, init: str | np.ndarray, seed: int) -> np.ndarray:
+def initial_nodes(engine: Engine, setup: FitSetup, init: str | np.ndarray, seed: int) -> np.ndarray:
     """(nodes, features), in the working space."""
-    low, high, grid = plan.survey.low, plan.survey.high, plan.grid
+    low, high, grid = setup.summary.low, setup.summary.high, setup.grid
     if isinstance(init, np.ndarray):
         if init.shape != (expected := (grid.rows, grid.cols, len(low))):
             raise MapError(f"init has shape {init.shape}, but this map and data need {expected}.")
-        return plan.space.inward(init.reshape(grid.n_nodes, -1), name="init, as a table of nodes,")
+        return setup.space.inward(init.reshape(grid.n_nodes, -1), name="init, as a table of nodes,")
     if init == "pca":
-        nodes = _principal_plane(engine, plan)
-        if plan.space.metric != "cosine":
+        nodes = _principal_plane(engine, setup)
+        if setup.space.metric != "cosine":
             return nodes
         nodes[~nodes.any(axis=1)] = 1  # the middle of data that point every way
         return unit_rows(nodes)
     if init == "sample":
-        draw = partial(sample, size=grid.n_nodes, seed=seed, largest_weight=plan.survey.largest_weight)
+        draw = partial(sample, size=grid.n_nodes, seed=seed, largest_weight=setup.summary.largest_weight)
         rows = engine.total(draw, "sample").values
         order = np.random.default_rng([seed, 0]).permutation(grid.n_nodes)
-        return plan.space.inward(rows[order % len(rows)])
-    return plan.space.inward(np.random.default_rng(seed).uniform(low, high, (grid.n_nodes, len(low))))
+        return setup.space.inward(rows[order % len(rows)])
+    return setup.space.inward(np.random.default_rng(seed).uniform(low, high, (grid.n_nodes, len(low))))
 
 
 def first_nodes(grid: Grid) -> np.ndarray:
@@ -105,7 +107,7 @@ def grown(grid: Grid, alive: np.ndarray, error_shares: np.ndarray, spread: float
     return alive | grid.touching(crowded)
 
 
-class Progress(NamedTuple):
+class TrainingState(NamedTuple):
     """A fit after some whole epochs: all that is needed to go on."""
 
     nodes: np.ndarray  # (nodes, features), in the working space
@@ -125,21 +127,21 @@ def update(nodes: np.ndarray, smoothed: np.ndarray, eta: float, floor: float) ->
 
 
 def train(
-    start: Progress,
-    plan: Plan,
+    start: TrainingState,
+    setup: FitSetup,
     settings: Settings,
     run_round: Round,
     batches: Callable[[int], Iterable[Chunk]] | None,
-) -> Iterator[Progress]:
-    """Yield the progress after each remaining epoch. Without `batches`, an epoch is one update."""
+) -> Iterator[TrainingState]:
+    """Yield the state after each remaining epoch. Without `batches`, an epoch is one update."""
     nodes, errors, alive = start
     if len(errors) == settings.epochs:
         return
-    n_rows = plan.survey.n_weighted
+    n_rows = setup.summary.n_weighted
     batch_rows = min(settings.batch_size or n_rows, n_rows)
     steps = -(-n_rows // batch_rows)
     # One round gives both the errors of the map as it stands and the sums for its next full update.
-    whole: Sums = run_round(partial(plan.sums, LivingNodes.of(nodes, alive)))
+    whole: EpochSums = run_round(partial(setup.sums, LivingNodes.of(nodes, alive)))
     # The weight of an average row for batches of one, fading to nothing as a batch grows to all rows.
     floor = whole.total_weight / n_rows * (n_rows - batch_rows) / max(n_rows - 1, 1)
 
@@ -149,17 +151,17 @@ def train(
             parts = (
                 whole.by_node
                 if chunk is None
-                else plan.winner_sums(LivingNodes.of(nodes, alive), plan.prepare(chunk))
+                else setup.winner_sums(LivingNodes.of(nodes, alive), setup.prepare(chunk))
             )
             eta, sigma = settings.at(step, settings.epochs * steps)
             sigma = min(sigma, widest_sigma(alive)) if settings.spread else sigma
-            moved = update(nodes, plan.grid.smooth(parts[:, 0] + parts[:, 1], sigma), eta, floor)
+            moved = update(nodes, setup.grid.smooth(parts[:, 0] + parts[:, 1], sigma), eta, floor)
             if settings.metric == "cosine":  # rows that cancel give no direction
                 moved = unit_rows(np.where(moved.any(axis=1, keepdims=True), moved, nodes))
             nodes = moved
         if settings.spread and 0 < epoch < GROWING_SHARE * settings.epochs and errors[0][0] > 0:
-            error_shares = plan.node_errors(whole) / errors[0][0]
-            alive = grown(plan.grid, alive, error_shares, settings.spread, sigma)
-        whole = run_round(partial(plan.sums, LivingNodes.of(nodes, alive)))
-        errors = [*errors, plan.mean_errors(whole)]
-        yield Progress(nodes, errors, alive)
+            error_shares = setup.node_errors(whole) / errors[0][0]
+            alive = grown(setup.grid, alive, error_shares, settings.spread, sigma)
+        whole = run_round(partial(setup.sums, LivingNodes.of(nodes, alive)))
+        errors = [*errors, setup.mean_errors(whole)]
+        yield TrainingState(nodes, errors, alive)

@@ -4,14 +4,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from hepsom.som.nearest import search, searchable
+from hepsom.som.nearest import nearest_nodes, node_table
 from hepsom.som.tree import DEPTH, MAX_DEPTH, build_tree
 
 
 def nearest(rows, nodes, two=True, **sorting):
     """Best node, second node and squared distance, in the order of the rows."""
     tree = build_tree(rows, **sorting)
-    found = search(tree, searchable(nodes), two=two)
+    found = nearest_nodes(tree, node_table(nodes), two=two)
     slots = np.flatnonzero(tree.source >= 0)
     slots = slots[np.argsort(tree.source[slots])]
     assert np.array_equal(tree.source[slots], np.arange(len(rows)))
@@ -92,7 +92,7 @@ def test_pruning_keeps_nodes_that_win_only_by_rounding():
 
 
 def test_most_nodes_are_never_measured_on_jets(jets):
-    found = search(build_tree(jets), searchable(jets[::4] + 0.001))
+    found = nearest_nodes(build_tree(jets), node_table(jets[::4] + 0.001))
     assert found.measured < 0.3 * len(jets) * 1000
 
 
@@ -101,7 +101,7 @@ def test_rows_that_prune_are_found_among_rows_that_do_not():
     noise, sheet = cloud("normal", random, 6000, 64), cloud("sheet", random, 6000, 64) + 20
     rows, nodes = np.vstack([noise, sheet]), np.vstack([noise[:380] * 0.5, sheet[:20]])
     np.testing.assert_array_equal(nearest(rows, nodes)[0], nearest(rows, nodes, leaf_rows=len(rows))[0])
-    assert search(build_tree(rows), searchable(nodes)).measured < 0.8 * len(rows) * len(nodes)
+    assert nearest_nodes(build_tree(rows), node_table(nodes)).measured < 0.8 * len(rows) * len(nodes)
 
 
 @pytest.mark.parametrize(
@@ -120,5 +120,5 @@ def test_lopsided_rows_stay_within_the_depth_limit(rows):
 
 
 def test_nodes_hold_nothing_whose_square_is_subnormal():
-    table = searchable(np.array([[1e-25, -1e-40, 1e-10]]))
+    table = node_table(np.array([[1e-25, -1e-40, 1e-10]]))
     np.testing.assert_array_equal(table[0], np.float32([0, 0, 1e-10]))
