@@ -45,11 +45,11 @@ def _survey_local(source: str, card: Card, settings: FileInput) -> Survey:
     if b"<LesHouchesEvents" in start:
         from hepsom.readers.lhe import survey_lhe
 
-        return survey_lhe(source, card.generation.energy)
+        return survey_lhe(source, card, settings)
     if b"HepMC::" in start:
         from hepsom.readers.hepmc import survey_hepmc
 
-        return survey_hepmc(source)
+        return survey_hepmc(source, card, settings)
     if table_format or CSV_NAME.search(source):
         from hepsom.readers.tables.features import survey_table
 
@@ -67,7 +67,7 @@ def _survey_root(source: str, card: Card, settings: FileInput) -> Survey:
     with open_root(source) as directory:
         trees = [] if settings.tree else tree_names(directory)
         if delphes.TREE in trees:
-            return delphes.survey_delphes(source, directory)
+            return delphes.survey_delphes(source, directory, settings)
         if nanoaod.TREE in trees and nanoaod.is_nanoaod(directory[nanoaod.TREE]):
             return nanoaod.survey_nanoaod(source, directory, settings)
     from hepsom.readers.tables.features import survey_table
