@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Set
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
 import dask
 import dask.array as da
@@ -18,11 +18,13 @@ from zarr.storage import LocalStore, MemoryStore
 
 from hepsom.cluster.training_shares import rebalance, useful_workers
 from hepsom.errors import ClusterError
-from hepsom.som.archive import PathLike
 from hepsom.som.data import Chunk, Dataset, Span, check_chunk
 from hepsom.som.engines import Engine, Round, in_threads
 from hepsom.som.settings import check_cache
 from hepsom.work import Result, add_up
+
+if TYPE_CHECKING:  # workers import this module, and need nothing that the archive loads
+    from hepsom.som.archive import PathLike
 
 _FAN_IN = 8  # results that one task, or the driver, adds up
 _POLL_SECONDS = 1.0
@@ -42,7 +44,7 @@ class Trainable(Protocol):
         make_engine: Callable[[Dataset], Engine],
         X: Any,
         sample_weight: Any,
-        checkpoint: PathLike | None,
+        checkpoint: "PathLike | None",
         on_epoch: Callable[[int], object] | None,
     ) -> Self: ...
 
@@ -65,7 +67,7 @@ def fit_on_cluster(
     sample_weight: Any = None,
     *,
     client: Client,
-    checkpoint: PathLike | None = None,
+    checkpoint: "PathLike | None" = None,
     on_epoch: Callable[[int], object] | None = None,
     worker_timeout: float = _TIMEOUT,
 ) -> Map:

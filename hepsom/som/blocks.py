@@ -8,6 +8,7 @@ import numpy as np
 from hepsom.som.data import Chunk
 from hepsom.som.grid import Grid
 from hepsom.som.nearest import LivingNodes
+from hepsom.som.outliers import clipped
 from hepsom.som.simd import LANES
 from hepsom.som.space import Space
 from hepsom.som.summary import RowSummary
@@ -109,8 +110,13 @@ class FitSetup:
         """What each node adds to the quantization error."""
         return sums.node_errors.sum(axis=1) / sums.total_weight * self.space.distance(np.ones(()))
 
-    def moments(self, chunk: Chunk, *, second: bool) -> np.ndarray:
-        """Exact sums of weight * (row, 1) and, if `second`, of that times each feature in turn."""
+    def moments(self, chunk: Chunk, *, second: bool, within: np.ndarray | None = None) -> np.ndarray:
+        """Exact sums of weight * (row, 1) and, if `second`, of that times each feature in turn.
+
+        Values outside `within`, of shape (2, features), are first pulled in towards it.
+        """
+        if within is not None:
+            chunk = chunk._replace(values=clipped(chunk.values, *within))
         rows, weights = self.weighted_rows(chunk)
         padding = -len(rows) % LANES
         rows, weights = np.pad(rows, [(0, padding), (0, 0)]), np.pad(weights, (0, padding))

@@ -1,6 +1,7 @@
 """`SOMClassifier`: a supervised self-organizing map, and how it learns which features count."""
 
 from copy import copy
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,8 +12,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from threadpoolctl import threadpool_limits
 
 from hepsom.som.archive import PathLike, restored, storable
+from hepsom.som.engines import LocalEngine
 from hepsom.som.errors import MapError
-from hepsom.som.estimator import SOM, as_dataset
+from hepsom.som.estimator import SOM, as_dataset, refuse_gaps
 from hepsom.som.locator import ClassifierLocator, ClassifierUnits
 from hepsom.som.outliers import usual_range
 from hepsom.som.settings import check_memory, check_seed, check_settings, check_threads
@@ -25,7 +27,7 @@ PILOT_ROWS, SCALE_ROWS, ROWS_A_NODE = 30_000, 10_000, 50
 FIRST_SCALE = 0.7
 _FLOATS = (np.float64, np.float32)
 _STORED = ("classes_", "usual_range_", "mean_", "spread_", "relevance_", "node_probabilities_")
-STEPS = 10
+RELEVANCE_STEPS = 10
 _LEAST_EXPONENT = -60  # keeps float32 clear of subnormal numbers, which are slow
 
 
@@ -113,6 +115,7 @@ class SOMClassifier(ClassifierMixin, BaseEstimator):
     def predict_node(self, X: Any) -> np.ndarray:
         """Each row's best node, as `row * columns + column`."""
         check_is_fitted(self, "node_probabilities_")
+        refuse_gaps(X, "X")
         try:
             rows = validate_data(self, X, reset=False, dtype=_FLOATS, ensure_all_finite=False)
         except ValueError as error:
@@ -156,6 +159,8 @@ class SOMClassifier(ClassifierMixin, BaseEstimator):
 
     def _labelled_rows(self, X: Any, y: Any, sample_weight: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Those that have weight."""
+        refuse_gaps(X, "X")
+        refuse_gaps(y, "y")
         try:
             rows, labels = validate_data(self, X, y, dtype=_FLOATS, ensure_all_finite=False)
             check_classification_targets(labels)
@@ -177,7 +182,9 @@ class SOMClassifier(ClassifierMixin, BaseEstimator):
         self, shape: tuple[int, int], epochs: int, rows: np.ndarray, drawn: np.ndarray, weight: np.ndarray
     ) -> SOM:
         som = SOM(shape, epochs, n_jobs=self.n_jobs, init="pca", sigma=(max(max(shape) / 5, 1), 0.7))
-        return som.fit(self._units().on_map(rows[drawn]), sample_weight=weight)
+        make_engine = partial(LocalEngine, threads=check_threads(self.n_jobs), cache_bytes=som.cache_mb * 1e6)
+        # A feature that counts for nothing is meant to be lost in the rounding.
+        return som.fit_with(make_engine, self._units().on_map(rows[drawn]), weight, safeguards=False)
 
     def _better_relevance(
         self, rows: np.ndarray, label: np.ndarray, weight: np.ndarray, random: np.random.Generator
@@ -230,7 +237,7 @@ def improved_scales(
     arrays = tuple(array.astype(np.float32) for array in (rows, weight / weight.sum(), nodes, agreement))
     with threadpool_limits(1):  # the last digits depend on the order of sums
         optimum = minimize(
-            soft_loss, scales, args=arrays, jac=True, method="L-BFGS-B", options={"maxiter": STEPS}
+            soft_loss, scales, args=arrays, jac=True, method="L-BFGS-B", options={"maxiter": RELEVANCE_STEPS}
         )
     return np.abs(optimum.x)
 

@@ -18,6 +18,7 @@ from hepsom.som.errors import MapError
 from hepsom.som.grid import Grid
 from hepsom.som.locator import LocatedRows, Locator
 from hepsom.som.nearest import LivingNodes
+from hepsom.som.safeguards import refuse_dragged, refuse_unresolved
 from hepsom.som.settings import check_cache, check_memory, check_seed, check_settings, check_threads, choice
 from hepsom.som.space import Space
 from hepsom.som.training import TrainingState, first_nodes, initial_nodes, set_up, train
@@ -130,8 +131,13 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         sample_weight: Any = None,
         checkpoint: PathLike | None = None,
         on_epoch: Callable[[int], object] | None = None,
+        *,
+        safeguards: bool = True,
     ) -> Self:
-        """`fit`, with the map-reduce over rows left to an engine of the caller's."""
+        """`fit`, with the map-reduce over rows left to an engine of the caller's.
+
+        A caller that has dealt with outliers itself can do without the `safeguards` against them.
+        """
         settings, seed = check_settings(self.get_params()), check_seed(self.random_state)
         dataset = as_dataset(X, sample_weight, settings.negative_weights)
         match_features(copy(self), X, dataset, reset=True)  # on a copy: a fit that fails changes nothing
@@ -144,7 +150,9 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             seed = store.seed
 
         engine = make_engine(dataset)
-        setup = set_up(engine, settings)
+        setup, drawn = set_up(engine, settings)
+        if safeguards:
+            refuse_unresolved(setup, drawn)
         state = store.resume(setup.summary) if store else None
         alive = first_nodes(setup.grid) if setup.grows else np.ones(setup.grid.n_nodes, dtype=bool)
         state = state or TrainingState(initial_nodes(engine, setup, settings.init, seed), [], alive)
@@ -155,6 +163,9 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
                 store.save(state)
             if on_epoch:
                 on_epoch(len(state.errors))
+        if safeguards:
+            locator = Locator(LivingNodes.of(state.nodes, state.alive), setup.space)
+            refuse_dragged(setup, drawn, locator, state.errors[0][0])
 
         match_features(self, X, dataset, reset=True)
         self.metadata_: dict[str, Any] = {}
@@ -288,8 +299,7 @@ def _is_lazy(array: Any) -> bool:
 
 
 def _as_array(array: Any, name: str, ndim: int) -> Any:
-    if np.ma.is_masked(array):
-        raise MapError(f"{name} has masked entries. Drop or fill them.")
+    refuse_gaps(array, name)
     if not _is_lazy(array):
         try:
             # Values are checked chunk by chunk, where the row and column can be named.
@@ -308,18 +318,30 @@ def _as_array(array: Any, name: str, ndim: int) -> Any:
     return array
 
 
-def _refuse_missing_chunks(array: Any) -> None:
-    """zarr reads a chunk that was lost, or never written, as zeros.
+def refuse_gaps(array: Any, name: str) -> None:
+    """Refuse entries that would be read as numbers but are none: masked ones, and zarr's missing chunks.
 
-    It also leaves out chunks that hold only zeros, so a gap is suspect only where it covers many whole rows.
+    zarr also leaves out chunks that hold only zeros. So a few rows may be missing, or whole columns.
     """
-    if not hasattr(type(array), "nchunks_initialized") or array.shards or not array.store.supports_listing:
+    if np.ma.is_masked(array):
+        raise MapError(f"{name} has masked entries. Drop or fill them.")
+    if not hasattr(type(array), "nchunks_initialized") or not array.store.supports_listing:
         return
-    whole_rows = array.chunks[1] >= array.shape[1] and min(array.chunks[0], array.shape[0]) >= _MANY_ROWS
-    if whole_rows and (missing := array.nchunks - array.nchunks_initialized) > 0:
+    if array.ndim not in (1, 2) or not array.size:
+        return
+    from zarr.core.sync import collect_aiterator  # loaded already, as this is a zarr array
+
+    prefix, piece = f"{array.path}/".lstrip("/"), array.shards or array.chunks
+    keys = set(collect_aiterator(array.store.list_prefix(prefix)))
+    layout = tuple(-(-length // step) for length, step in zip(array.shape, piece, strict=True))
+    absent = [prefix + array.metadata.encode_chunk_key(place) not in keys for place in np.ndindex(layout)]
+    missing = np.reshape(absent, (layout[0], -1))
+    if not missing.all():
+        missing = missing & ~missing.all(axis=0)
+    if missing.any(axis=1).sum() * min(piece[0], array.shape[0]) >= _MANY_ROWS:
         raise MapError(
-            f"{missing} of the {array.nchunks} chunks of X are missing from {array.store_path}. "
-            f"Write it again; if those rows really are all {array.fill_value}, "
+            f"{missing.sum()} of the {missing.size} chunks of {name} are missing from {array.store_path}. "
+            f"Write it again; if those entries really are all {array.fill_value}, "
             "with config={'write_empty_chunks': True}."
         )
 
@@ -336,7 +358,6 @@ def match_features(estimator: BaseEstimator, X: Any, dataset: Dataset, *, reset:
 
 def as_dataset(X: Any, sample_weight: Any, negative_weights: str) -> Dataset:
     values = _as_array(X, "X", 2)
-    _refuse_missing_chunks(values)
     if sample_weight is None:
         return Dataset(values, None, negative_weights)
     if np.isscalar(sample_weight):

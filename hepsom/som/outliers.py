@@ -1,6 +1,6 @@
 """Tells each feature's usual values from outliers and placeholders, which must not decide its scale.
 
-Every rule here counts distinct values, not rows. So -999 is one value among many, however many rows hold it.
+The bulk is found among distinct values, not rows. So -999 is one value of many, however many rows hold it.
 """
 
 import numpy as np
@@ -12,6 +12,8 @@ _MOST_PLACEHOLDERS = 4  # which can be cut off too, however few the values are
 _GAP, _GAP_AMONG_FEW = 1.5, 20
 # A tail ends this many widths beyond all but a share of the values. An exponential passes that once in 1e9.
 _TAIL_SHARE, _TAIL_WIDTHS = 0.05, 6
+# One value that many rows hold is a placeholder at a smaller gap, as -999 is beside momenta from 300 up.
+_SPIKE_GAP, _SPIKE_SHARE, _FEWEST_IN_SPIKE = 0.5, 0.01, 5
 
 
 def usual_range(rows: np.ndarray, weight: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -28,7 +30,7 @@ def usual_range(rows: np.ndarray, weight: np.ndarray | None = None) -> tuple[np.
         values, mean_weight = values.astype(np.float64), np.bincount(which, weight[counted]) / copies
         with np.errstate(over="ignore"):
             joined = _before_gaps(values, mean_weight)
-            ends[:, feature] = _before_tails(values[joined], mean_weight[joined])
+            ends[:, feature] = _before_tails(values[joined], mean_weight[joined], copies[joined])
     return ends[0], ends[1]
 
 
@@ -80,8 +82,13 @@ def _last_before_gap(values: np.ndarray, first: int, last: int) -> int:
     return last + int(np.argmax(np.append(np.diff(values[last:]) > widest, True)))
 
 
-def _before_tails(values: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
-    low, high = values[list(_middle(weight, _TAIL_SHARE))]
-    reach = _TAIL_WIDTHS * (high - low)
-    usual = values[(values >= low - reach) & (values <= high + reach)]
-    return usual[0], usual[-1]
+def _before_tails(values: np.ndarray, weight: np.ndarray, copies: np.ndarray) -> tuple[float, float]:
+    """The ends of the sorted values, without far tails and without spikes that stand apart."""
+    first, last = _middle(weight, _TAIL_SHARE)
+    width = values[last] - values[first]
+    usual = (values >= values[first] - _TAIL_WIDTHS * width) & (values <= values[last] + _TAIL_WIDTHS * width)
+    gaps = np.diff(values, prepend=-np.inf, append=np.inf)
+    apart = np.minimum(gaps[:-1], gaps[1:]) > _SPIKE_GAP * width
+    spike = apart & (copies >= max(_SPIKE_SHARE * copies.sum(), _FEWEST_IN_SPIKE))
+    spike[first : last + 1] = False
+    return values[usual & ~spike][0], values[usual & ~spike][-1]

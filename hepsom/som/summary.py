@@ -10,6 +10,7 @@ from hepsom.som.data import Chunk
 from hepsom.som.space import unit_rows
 
 _PIECE_ROWS = 4096  # converted to float64 at a time, to stay in the CPU's cache
+_DRAWN_ROWS = 1024
 
 
 @helper
@@ -52,6 +53,7 @@ class RowSummary:
     n_weighted: int
     largest_weight: float
     fingerprint: int  # of every value and weight, and of their order
+    drawn: "DrawnRows"  # the same for every seed of the fit
 
     def __add__(self, other: "RowSummary") -> "RowSummary":
         return RowSummary(
@@ -60,6 +62,7 @@ class RowSummary:
             self.n_weighted + other.n_weighted,
             max(self.largest_weight, other.largest_weight),
             (self.fingerprint + other.fingerprint) % 2**64,
+            self.drawn + other.drawn,
         )
 
 
@@ -76,9 +79,9 @@ def summarise(chunk: Chunk, *, cosine: bool) -> RowSummary:
             values, values.view(np.uint64), weights, weights.view(np.uint64), first_row, corners
         )
     low, high = corners + 0.0  # whether -0.0 or 0.0 came first must not matter
-    return RowSummary(
-        low, high, int(np.count_nonzero(chunk.weights)), float(chunk.weights.max()), fingerprint % 2**64
-    )
+    n_weighted, largest_weight = int(np.count_nonzero(chunk.weights)), float(chunk.weights.max())
+    drawn = draw_rows(chunk, size=_DRAWN_ROWS, seed=0, largest_weight=1)
+    return RowSummary(low, high, n_weighted, largest_weight, fingerprint % 2**64, drawn)
 
 
 @dataclass(frozen=True)
@@ -95,7 +98,7 @@ class DrawnRows:
         return DrawnRows(self.size, tickets[kept], np.concatenate([self.values, other.values])[kept])
 
 
-def sample(chunk: Chunk, *, size: int, seed: int, largest_weight: float) -> DrawnRows:
+def draw_rows(chunk: Chunk, *, size: int, seed: int, largest_weight: float) -> DrawnRows:
     """Draw rows without replacement, heavier ones first. A ticket depends on the row's number alone."""
     bits = np.random.PCG64(seed)
     bits.advance(chunk.first_row)
@@ -103,5 +106,8 @@ def sample(chunk: Chunk, *, size: int, seed: int, largest_weight: float) -> Draw
     rows = np.flatnonzero(chunk.weights)
     with np.errstate(over="ignore", divide="ignore"):
         tickets = -np.log1p(-draws[rows]) / (chunk.weights[rows] / largest_weight)
-    kept = np.argsort(tickets, kind="stable")[:size]
+    lowest = np.arange(len(rows))
+    if len(rows) > size:
+        lowest = np.flatnonzero(tickets <= np.partition(tickets, size)[size])
+    kept = lowest[np.argsort(tickets[lowest], kind="stable")[:size]]
     return DrawnRows(size, tickets[kept], chunk.values[rows[kept]].astype(np.float64))

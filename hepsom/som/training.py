@@ -18,34 +18,55 @@ from hepsom.som.engines import Engine, Round
 from hepsom.som.errors import MapError
 from hepsom.som.grid import Grid
 from hepsom.som.nearest import LivingNodes
+from hepsom.som.safeguards import covariance_range
 from hepsom.som.settings import Settings
 from hepsom.som.space import Space, principal_axes, unit_rows
-from hepsom.som.summary import sample, summarise
+from hepsom.som.summary import DrawnRows, draw_rows, summarise
 
 GROWING_SHARE = 0.7  # of the epochs; the rest let the last nodes settle
 
 
-def _mean_and_covariance(engine: Engine, setup: FitSetup) -> tuple[np.ndarray, np.ndarray]:
-    sums = engine.total(partial(setup.moments, second=True), "moments").sum(axis=1)
+def _mean_and_covariance(
+    engine: Engine, setup: FitSetup, within: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    sums = engine.total(partial(setup.moments, second=True, within=within), "moments").sum(axis=1)
     means = sums[:, :-1] / sums[0, -1]
     covariance = means[1:] - np.outer(means[0], means[0])
     return means[0], (covariance + covariance.T) / 2
 
 
-def set_up(engine: Engine, settings: Settings) -> FitSetup:
-    """Read every row once, which refuses bad ones before any training, and choose the working space."""
+def set_up(engine: Engine, settings: Settings) -> tuple[FitSetup, np.ndarray]:
+    """Read every row once, which refuses bad ones, and choose the working space. Gives a draw of rows too."""
     summary = engine.total(partial(summarise, cosine=settings.metric == "cosine"), "survey")
     if not summary.n_weighted:
         raise MapError("Every sample_weight is zero, or was dropped as negative: no row is left to train on.")
+    # The summary travels to the workers in every epoch, and they have no use for the draw.
+    drawn = summary.drawn.values
+    summary = replace(summary, drawn=DrawnRows(0, np.empty(0), np.empty(0)))
     space = Space.around(summary.low, summary.high, settings.metric)
     setup = FitSetup(
         settings.grid, space, summary, settings.track_topographic_error, settings.spread is not None
     )
-    if settings.metric != "mahalanobis":
-        return setup
-    sums = engine.total(partial(setup.moments, second=False), "moments")[0].sum(axis=0)
-    setup = replace(setup, space=space.centred(sums[:-1] / sums[-1]))
-    return replace(setup, space=setup.space.whitened(_mean_and_covariance(engine, setup)[1]))
+    return (_whitened(engine, setup, drawn) if settings.metric == "mahalanobis" else setup), drawn
+
+
+def _centred(engine: Engine, setup: FitSetup, within: np.ndarray | None = None) -> FitSetup:
+    sums = engine.total(partial(setup.moments, second=False, within=within), "moments")[0].sum(axis=0)
+    return replace(setup, space=setup.space.centred(sums[:-1] / sums[-1]))
+
+
+def _whitened(engine: Engine, setup: FitSetup, drawn: np.ndarray) -> FitSetup:
+    """The setup for the Mahalanobis distance, by a covariance that outliers do not decide."""
+    setup = _centred(engine, setup)
+    covariance = _mean_and_covariance(engine, setup)[1]
+    deviation = np.sqrt(np.diag(covariance).clip(min=0)) / setup.space.scale
+    within = covariance_range(setup.summary, drawn, deviation)
+    if np.isfinite(within).any():
+        setup = _centred(engine, setup, within)
+        covariance = _mean_and_covariance(engine, setup, within)[1]
+        # A checkpoint that was made with the plain covariance holds its nodes in another space.
+        setup = replace(setup, summary=replace(setup.summary, fingerprint=setup.summary.fingerprint ^ 1))
+    return replace(setup, space=setup.space.whitened(covariance))
 
 
 def _principal_plane(engine: Engine, setup: FitSetup) -> np.ndarray:
@@ -77,7 +98,7 @@ def initial_nodes(engine: Engine, setup: FitSetup, init: str | np.ndarray, seed:
         nodes[~nodes.any(axis=1)] = 1  # the middle of data that point every way
         return unit_rows(nodes)
     if init == "sample":
-        draw = partial(sample, size=grid.n_nodes, seed=seed, largest_weight=setup.summary.largest_weight)
+        draw = partial(draw_rows, size=grid.n_nodes, seed=seed, largest_weight=setup.summary.largest_weight)
         rows = engine.total(draw, "sample").values
         order = np.random.default_rng([seed, 0]).permutation(grid.n_nodes)
         return setup.space.inward(rows[order % len(rows)])

@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from scipy.optimize import approx_fprime
@@ -104,3 +106,65 @@ def test_a_file_and_more_threads_give_the_same_probabilities(fitted, tmp_path):
 def test_bad_input_is_named(X, y, weight, message):
     with pytest.raises(MapError, match=message):
         SOMClassifier((2, 2)).fit(X, y, weight)
+
+
+def spoilt(X, share, values, columns=(0,)):
+    random, X = np.random.default_rng(1), X.copy()
+    for column in columns:
+        for value in values:
+            X[random.random(len(X)) < share, column] = value
+    return X
+
+
+NORMAL = np.random.default_rng(0).normal(size=(6000, 4))
+
+
+@pytest.mark.parametrize(
+    ("clean", "share", "values", "columns"),
+    [
+        (NORMAL, 0.0013, [-999], [0]),
+        (NORMAL, 0.3, [-999], [0, 1, 2, 3]),
+        (NORMAL, 0.6, [-999], [0]),
+        (NORMAL, 0.2, [-999, 9999], [0, 1]),
+        (NORMAL, 0.002, [9.97e36, -1e308], [0, 1]),
+        (NORMAL + 1.7e9, 0.002, [0], [0, 1]),
+        (300 - 100 * np.log(ndtr(NORMAL)), 0.3, [-999], [0, 1]),
+        (NORMAL, 0.3, [-9], [0, 1]),
+        (1 / ndtr(NORMAL), 0, [], []),
+    ],
+    ids=["few", "every feature", "most rows", "two kinds", "huge", "offset", "near", "nearer", "power law"],
+)
+def test_placeholders_and_heavy_tails_cost_little_accuracy(clean, share, values, columns):
+    X, y = spoilt(clean, share, values, columns), clean[:, 0] > np.median(clean[:, 0])
+    right = SOMClassifier((15, 15)).fit(X[:3000], y[:3000]).predict(X[3000:]) == y[3000:]
+    assert right[X[3000:, 0] == clean[3000:, 0]].mean() > 0.97
+
+
+def test_a_placeholder_can_itself_tell_the_classes_apart():
+    X = spoilt(NORMAL, 0.05, [-999])
+    assert SOMClassifier((10, 10)).fit(X[:3000], X[:3000, 0] == -999).score(X, X[:, 0] == -999) > 0.998
+
+
+def test_an_outlier_in_a_new_row_leaves_its_other_features_to_decide(fitted):
+    X, y = two_normals(5000, 1)
+    X[:, 3] = np.resize([-9e9, 9.97e36], len(X))
+    assert roc_auc_score(y, fitted.predict_proba(X)[:, 1]) > ndtr(SHIFT / np.sqrt(2)) - 0.03
+
+
+def test_a_refit_that_is_refused_or_interrupted_leaves_the_old_classifier(monkeypatch):
+    X, y = NORMAL[:500], NORMAL[:500, 0] > 0
+    classifier = SOMClassifier((4, 4), 3).fit(X, y)
+    before = classifier.predict_proba(X), classifier.predict(X)
+    with pytest.raises(MapError, match="1 class"):
+        classifier.fit(X[:, :2], np.full(len(X), "one"))
+    monkeypatch.setattr(SOM, "fit_with", Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        classifier.fit(X * 50 + 7, np.where(y, "b", "a"))
+    np.testing.assert_equal((classifier.predict_proba(X), classifier.predict(X)), before)
+
+
+def test_masked_entries_are_not_read_as_numbers(fitted):
+    X = np.ma.masked_equal(np.eye(10), 1)
+    for method in (fitted.predict, lambda X: SOMClassifier().fit(X, np.arange(10) % 2)):
+        with pytest.raises(MapError, match="masked"):
+            method(X)

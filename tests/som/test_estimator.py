@@ -10,6 +10,7 @@ from sklearn.preprocessing import MinMaxScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from hepsom.som import archive, data
+from hepsom.som.classifier import SOMClassifier
 from hepsom.som.errors import MapError
 from hepsom.som.estimator import SOM
 
@@ -75,12 +76,24 @@ def test_rows_of_the_wrong_kind_are_refused(som, X, message):
         som.predict(X)
 
 
-def test_a_missing_zarr_chunk_is_not_read_as_zeros(jets, som, tmp_path):
-    X = zarr.create_array(tmp_path / "x", data=jets, chunks=(1000, 13))
+@pytest.mark.parametrize(
+    "layout", [{"chunks": (1000, 13)}, {"chunks": (1000, 4)}, {"chunks": (10, 13), "shards": (1000, 13)}]
+)
+def test_a_missing_zarr_chunk_is_not_read_as_zeros(jets, som, layout, tmp_path):
+    X = zarr.create_array(tmp_path, name="x", data=jets, **layout)
+    assert len(som.predict(X)) == len(jets)
     (tmp_path / "x" / "c" / "2" / "0").unlink()
-    for method in (SOM().fit, som.predict):
-        with pytest.raises(MapError, match="1 of the 4 chunks"):
+    for method in (SOM().fit, som.predict, lambda X: SOMClassifier().fit(X, jets[:, 0] > 0.1)):
+        with pytest.raises(MapError, match=r"1 of the \d+ chunks of X"):
             method(X)
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_weights_that_were_never_written_are_not_read_as_zeros(jets, zarr_format, tmp_path):
+    weights = zarr.create_array(tmp_path, shape=len(jets), chunks=(50,), dtype=float, zarr_format=zarr_format)
+    weights[:3000] = 1
+    with pytest.raises(MapError, match="20 of the 80 chunks of sample_weight"):
+        SOM().fit(jets, sample_weight=weights)
 
 
 @pytest.mark.parametrize(

@@ -63,3 +63,8 @@ def test_clipping_keeps_usual_values_and_the_order_of_the_others():
 def test_clipping_hides_no_nan_or_infinity_and_keeps_a_constant_constant():
     pulled = clipped(np.array([[np.nan, np.inf, 7]]), np.zeros(3), np.array([1.0, 1, 0]))
     np.testing.assert_array_equal(pulled, [[np.nan, np.inf, 0]])
+
+
+def test_a_common_placeholder_is_outside_even_beside_a_long_tail():
+    momenta = 300 + np.random.default_rng(0).exponential(100, 30_000)
+    assert ends(np.append(momenta, np.full(9000, -999))) == (momenta.min(), momenta.max())
