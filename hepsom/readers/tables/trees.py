@@ -11,15 +11,13 @@ from hepsom.config.base import unknown_name
 from hepsom.errors import InputError
 from hepsom.readers.root import open_root, root_identity, tree_names
 from hepsom.readers.survey import Slice
-from hepsom.readers.tables.table import row_slices
+from hepsom.readers.tables.table import Table, row_slices
 from hepsom.records import Columns
 
 NUMERIC_FIELDS = ("bool", "float", "double", "std::int", "std::uint")
 
 
-class TreeTable:
-    sequential = False
-
+class TreeTable(Table):
     def __init__(self, source: str, stack: contextlib.ExitStack, tree: str | None) -> None:
         directory = stack.enter_context(open_root(source))
         trees = tree_names(directory)
@@ -35,11 +33,8 @@ class TreeTable:
         self.names = [name for name, branch in self._branches.items() if _is_flat(branch)]
         self.others = [name for name in self._branches if name not in self.names]
 
-    def identity(self) -> str:
-        return self._identity
-
-    def slices(self) -> list[Slice]:
-        return row_slices(self._tree.num_entries, len(self.names))
+    def scan(self) -> tuple[str, list[Slice]]:
+        return self._identity, row_slices(self._tree.num_entries, len(self.names))
 
     def read(self, piece: Slice, names: Sequence[str]) -> Columns:
         # Branch by branch, since `arrays` would evaluate each name as an expression.
