@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from hepsom.som.blocks import RowSummary
 from hepsom.som.errors import MapError
 from hepsom.som.settings import Settings
-from hepsom.som.summary import RowSummary
 from hepsom.som.training import TrainingState
 
 FORMAT_VERSION = 1

@@ -9,10 +9,9 @@ import numpy as np
 from hepsom.som.data import Dataset, Span
 from hepsom.som.engines import in_threads
 from hepsom.som.errors import MapError
-from hepsom.som.nearest import LivingNodes
+from hepsom.som.nearest import LEAF_ROWS, LivingNodes, build_tree
 from hepsom.som.outliers import clipped
 from hepsom.som.space import Space
-from hepsom.som.tree import LEAF_ROWS, build_tree
 
 _FEW_NODES = 200  # scanning this many costs about as much as sorting the rows
 

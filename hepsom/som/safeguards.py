@@ -3,12 +3,11 @@
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from hepsom.som.blocks import FitSetup
+from hepsom.som.blocks import FitSetup, RowSummary
 from hepsom.som.errors import MapError
 from hepsom.som.locator import Locator
 from hepsom.som.outliers import clipped, usual_range
 from hepsom.som.space import Space
-from hepsom.som.summary import RowSummary
 from hepsom.som.sums import least_term
 
 _SPACING_ROWS, _NEIGHBOUR = 64, 2

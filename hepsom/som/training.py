@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hepsom.som.blocks import EpochSums, FitSetup
+from hepsom.som.blocks import DrawnRows, EpochSums, FitSetup, draw_rows, summarise
 from hepsom.som.data import Chunk
 from hepsom.som.engines import Engine, Round
 from hepsom.som.errors import MapError
@@ -21,7 +21,6 @@ from hepsom.som.nearest import LivingNodes
 from hepsom.som.safeguards import covariance_range
 from hepsom.som.settings import Settings
 from hepsom.som.space import Space, principal_axes, unit_rows
-from hepsom.som.summary import DrawnRows, draw_rows, summarise
 
 GROWING_SHARE = 0.7  # of the epochs; the rest let the last nodes settle
 

@@ -4,8 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from hepsom.som.nearest import nearest_nodes, node_table
-from hepsom.som.tree import DEPTH, MAX_DEPTH, build_tree
+from hepsom.som.nearest import DEPTH, MAX_DEPTH, build_tree, nearest_nodes, node_table
 
 
 def nearest(rows, nodes, two=True, **sorting):
