@@ -220,6 +220,12 @@ def test_an_npz_is_never_unpickled_nor_matched_by_position(tmp_path):
         ingest(tmp_path / "out", path, FEATURES)
 
 
+def test_a_matrix_goes_before_an_array_of_the_same_name(tmp_path):
+    arrays = {"features": [[1, 2]], "feature_names": ["mass", "n"], "mass": [9], "subjet": [[7, 8]]}
+    np.savez(tmp_path / "a.npz", **arrays)
+    assert stored(tmp_path, "a.npz") == {"mass": [1], "n": [2], "weight": [1]}
+
+
 def test_one_of_several_trees_must_be_chosen(tmp_path):
     with uproot.recreate(tmp_path / "a.root") as file:
         for number, name in enumerate(("signal", "background")):
@@ -241,10 +247,14 @@ def test_one_of_several_trees_must_be_chosen(tmp_path):
         ("label-column.csv", [171.25, 88.125, 175], 3),
     ],
 )
-def test_comments_and_labels_are_no_events_and_need_no_note(tmp_path, name, masses, weight):
+def test_comments_and_labels_are_no_events(tmp_path, name, masses, weight):
     jets, manifest = ingest(tmp_path, DATA / "tables" / name, 'features.names=["mass", "pt"]')
     assert (list(jets.columns["mass"]), manifest.sum_weights) == (masses, weight)
-    assert [note for note in manifest.notes if "cross section" not in note] == []
+    notes = [note for note in manifest.notes if "cross section" not in note]
+    # Only there could the comment be an event whose label starts with #.
+    assert ["'#top,999,9000,50', are left out" in note for note in notes] == [True] * (
+        name == "extra-row.csv"
+    )
 
 
 def test_a_late_label_is_refused_only_in_a_column_that_is_used(tmp_path):

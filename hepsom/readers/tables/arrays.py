@@ -48,7 +48,7 @@ class Column(NamedTuple):
 
 
 # None stands for a column that does not hold one number a row.
-Layout = list[tuple[str, Column | None]]
+Layout = dict[str, Column | None]
 
 
 class ArrayTable(Table):
@@ -61,19 +61,20 @@ class ArrayTable(Table):
         own = tables[self._path]
         self._rows = _length(source, own, features)
         # The weights may lie in another group. Under their path they are seen, but not taken unasked.
-        beside = [
-            (posixpath.join(path, name), column)
+        beside = {
+            posixpath.join(path, name): column
             for path, layout in tables.items()
-            if not among(dict(layout), features) and path != self._path
-            for name, column in layout
-            if column and column.array.shape[0] == self._rows and (name, column) not in own
-        ]
-        usable = [
-            (name, column) for name, column in own + beside if column and column.array.shape[0] == self._rows
-        ]
-        self._columns, self.names = dict(usable), [name for name, _ in usable]
-        self.others = [name for name, _ in own if name not in self._columns]
-        self.sequential = any(isinstance(column.array, NumpyArray) for _, column in usable)
+            if not among(layout, features)
+            for name, column in layout.items()
+            if column != own.get(name)
+        }
+        self._columns = {
+            name: column
+            for name, column in (own | beside).items()
+            if column and column.array.shape[0] == self._rows
+        }
+        self.names, self.others = list(self._columns), [name for name in own if name not in self._columns]
+        self.sequential = any(isinstance(column.array, NumpyArray) for column in self._columns.values())
 
     def scan(self) -> tuple[str, list[Slice]]:
         identity = content_identity(self._source) + ("" if self._path == TOP else f"-{self._path}")
@@ -93,22 +94,22 @@ class ArrayTable(Table):
 
 def tables_of_group(path: str, arrays: Mapping[str, Array]) -> dict[str, Layout]:
     """A group is one table, unless it has several structured arrays or matrices: then each of those is."""
-    single: Layout = []
+    single: Layout = {}
     blocks: dict[str, Layout] = {}
     for name, array in arrays.items():
         is_numeric = array.dtype.kind in NUMERIC_KINDS
         if array.dtype.names and len(array.shape) == 1:
-            blocks[name] = [
-                (field, Column(array, field) if _is_one_number(array.dtype[field]) else None)
+            blocks[name] = {
+                field: Column(array, field) if _is_one_number(array.dtype[field]) else None
                 for field in array.dtype.names
-            ]
+            }
         elif is_numeric and len(array.shape) == 2 and (labels := _labels(name, arrays)):
-            blocks[name] = [(label, Column(array, None, number)) for number, label in enumerate(labels)]
+            blocks[name] = {label: Column(array, None, number) for number, label in enumerate(labels)}
         elif array.shape:
-            single.append((name, Column(array) if is_numeric and math.prod(array.shape[1:]) == 1 else None))
+            single[name] = Column(array) if is_numeric and math.prod(array.shape[1:]) == 1 else None
     if len(blocks) > 1:
-        return {posixpath.join(path, name).lstrip("/"): single + block for name, block in blocks.items()}
-    layout = single + next(iter(blocks.values()), [])
+        return {posixpath.join(path, name).lstrip("/"): single | block for name, block in blocks.items()}
+    layout = single | next(iter(blocks.values()), {})
     return {path: layout} if layout else {}
 
 
@@ -204,10 +205,10 @@ def _choose(source: str, tables: Mapping[str, Layout], tree: str | None, feature
         if path in tables:
             return path
         # A group's only matrix or structured array stands for the group.
-        if any(column and column.array.path == path for _, column in tables.get(group, [])):
+        if any(column and column.array.path == path for column in tables.get(group, {}).values()):
             return group
         raise InputError(f"{source}: {unknown_name('table', tree, tables)}")
-    paths = [path for path, layout in tables.items() if among(dict(layout), features)] or list(tables)
+    paths = [path for path, layout in tables.items() if among(layout, features)] or list(tables)
     if len(paths) > 1:
         raise InputError(
             f"{source} holds the tables {', '.join(paths[:50])}; choose one with --tree or `tree`"
@@ -217,7 +218,7 @@ def _choose(source: str, tables: Mapping[str, Layout], tree: str | None, feature
 
 def _length(source: str, layout: Layout, features: Sequence[str]) -> int:
     """That of the features. Arrays of other lengths, such as bin edges, are no columns."""
-    lengths = {name: column.array.shape[0] for name, column in layout if column}
+    lengths = {name: column.array.shape[0] for name, column in layout.items() if column}
     deciding = among(lengths, features)
     if len({lengths[name] for name in deciding}) > 1:
         listed = ", ".join(f"{name} has {lengths[name]}" for name in deciding[:50])

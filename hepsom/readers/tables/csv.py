@@ -45,8 +45,9 @@ MISSING = ("", "nan", "-nan", "na", "n/a", "#n/a", "null", "none", "<na>")
 TRUTH_VALUES = {"true": "1", "false": "0"}
 # A spreadsheet's errors start with # too.
 COMMENT = r"[ \t]*#(?!N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)"
-SUMMARY_WORDS = ("total", "sum", "gesamt", "mean", "average")
-SUMMARY = re.compile(r"((\w+ |sub)?totals?( .*)?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
+COMMENT_LINE = rf"(?<![^\r\n]){COMMENT}[^\r\n]*"
+SUMMARY_WORDS = "(sub)?totals?|sum|summe|gesamt|mean|average"
+SUMMARY = re.compile(rf"({SUMMARY_WORDS}|\w+ totals?|totals? .*):?", re.IGNORECASE)
 QUOTED = r'(?<![^\s,;|])(?:"[^"]*")++(?![^\s,;|])'
 LINE = re.compile(rf"(?=[\s\S])(?:{COMMENT}[^\r\n]*|(?:{QUOTED}|[^\r\n])*+)(?:\r\n?|\n|\Z)".encode())
 
@@ -98,7 +99,9 @@ class CsvTable(Table):
         for block in self._blocks():
             checksum.update(block)
             rows = _without_comments(block)
-            has_comments |= len(rows) < len(block)
+            if len(rows) < len(block):
+                has_comments = True
+                self._note_labels_taken_for_comments(block)
             self._refuse_rows_within_quotes(rows)
             self._refuse_labelled_totals(rows)
             if block.strip():
@@ -204,6 +207,20 @@ class CsvTable(Table):
                 )
         return pc.if_else(is_number, words, "nan").cast(pa.float64()).to_numpy()
 
+    def _note_labels_taken_for_comments(self, block: bytes) -> None:
+        """Under a first column of text, #top may as well be a label as a row that was commented out."""
+        _, separator, names, _ = self._header
+        if self.notes or (names[0] in self.names and names[0] not in self.partly_text):
+            return
+        for comment in re.findall(COMMENT_LINE.encode(), block):
+            cells = _split(line := comment.decode(errors="replace"), separator)
+            if _fits(names, cells) and any(map(_is_number, cells[1:])):
+                self.notes = [
+                    f"{self._source}: rows that start with #, such as {line!r:.80}, are left out. "
+                    "If they are events, put their first cell in quotes."
+                ]
+                return
+
     def _refuse_rows_within_quotes(self, block: bytes) -> None:
         separator, width = self._header.separator, len(self._header.names)
         for cells in self._cells(block) if _has_line_end_within_quotes(block) else []:
@@ -218,8 +235,7 @@ class CsvTable(Table):
         first_rows = self._header.rows
         if 2 * sum(any(map(SUMMARY.fullmatch, row)) for row in first_rows) > len(first_rows):
             return  # the word is a label of ordinary rows
-        lower = block.lower()
-        if any(word.encode() in lower for word in SUMMARY_WORDS):
+        if pc.match_substring_regex(pa.scalar(block), rf"(?i)({SUMMARY_WORDS})\b").as_py():
             for cells in self._cells(block):
                 labels = cells.filter(pc.match_substring_regex(cells, f"(?i)^({SUMMARY.pattern})$"))
                 if len(labels):
@@ -372,9 +388,9 @@ def _is_number(cell: str) -> bool:
 
 
 def _without_comments(block: bytes) -> bytes:
-    if b"#" not in block:
+    if not re.search(rb"#(?<!\S#)", block):
         return block
-    return re.sub(rf"({QUOTED})|(?<![^\r\n]){COMMENT}[^\r\n]*".encode(), rb"\1", block)
+    return re.sub(rf"({QUOTED})|{COMMENT_LINE}".encode(), rb"\1", block)
 
 
 def _tidy(block: bytes, separator: str, width: int) -> bytes:

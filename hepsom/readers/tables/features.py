@@ -43,6 +43,8 @@ def survey_table(source: str, table_format: str, card: Card, settings: FileInput
     features, used = card.features.names, _used_variables(card)
     with contextlib.ExitStack() as stack:
         table = _open(source, table_format, settings, features, (), stack)
+        if not table.names and not table.others:
+            raise InputError(f"{source} holds no events")
         if len(table.names) > MAX_COLUMNS:
             raise InputError(f"{source} has {len(table.names):,} columns; at most {MAX_COLUMNS:,} are read")
         columns = _stored_names(source, table, features, used, settings.weight)
@@ -56,6 +58,7 @@ def survey_table(source: str, table_format: str, card: Card, settings: FileInput
         identity,
         slices,
         sequential=table.sequential,
+        notes=list(table.notes),
         columns=columns,
         table_format=table_format,
         checked=tuple(name for stored, name in columns.items() if stored in (*used, WEIGHT)),

@@ -96,13 +96,13 @@ def _pandas_layout(source: str, path: str, group: h5py.Group) -> Layout:
     def add_block(names: list[str] | None, array: Array, field: str | None, is_numeric: bool) -> None:
         dtype = array.dtype[field] if field else array.dtype
         is_numeric = is_numeric and dtype.base.kind in NUMERIC_KINDS
-        if names is None or (is_numeric and len(names) != np.prod(array.shape[1:] + dtype.shape)):
+        width = np.prod(array.shape[1:] + dtype.shape)
+        if names is None or layout.keys() & names or (is_numeric and len(set(names)) != width):
             raise InputError(
-                f"{source}: the columns of {path} do not have plain names; give each a str, in one level"
+                f"{source}: the columns of {path} do not have plain names; give each its own str"
             )
-        layout.extend(
-            (name, Column(array, field, number) if is_numeric else None) for number, name in enumerate(names)
-        )
+        for number, name in enumerate(names):
+            layout[name] = Column(array, field, number) if is_numeric else None
 
     if kind.endswith("_table"):
         array, attributes = Hdf5Array(source, group["table"]), group["table"].attrs

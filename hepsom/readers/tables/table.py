@@ -16,6 +16,7 @@ class Table(Protocol):
     others: list[str]  # text, lists and the like
     partly_text: Collection[str] = ()  # those of `names` that hold text too, such as 2017 and 2016APV
     sequential: bool = False
+    notes: Sequence[str] = ()  # complete once the table is scanned
 
     def scan(self) -> tuple[str, list[Slice]]:
         """An identity that the table's copies share, and its slices."""
