@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hepsom.analysis.features import feature_matrix
+from hepsom.analysis.rows import feature_matrix
 from hepsom.config.samples import STREAMS, Stream
 from hepsom.records import Columns, concatenate_columns
 from hepsom.store.folder import Folder
@@ -15,9 +15,9 @@ from hepsom.store.manifest import Manifest
 from hepsom.tools.export import Placement, chosen_stream, jet_rows, placement
 
 if TYPE_CHECKING:
-    from hepsom.analysis.train import TrainedMap
-    from hepsom.stats.results import Results
-    from hepsom.stats.scan_results import ScanResult
+    from hepsom.analysis.map import TrainedMap
+    from hepsom.results.analysis import Results
+    from hepsom.results.scan import ScanResult
 
 
 def open_run(path: Path | str) -> "Run":
@@ -69,7 +69,7 @@ class Run:
     @cached_property
     def map(self) -> "TrainedMap":
         """The trained `som`, its `feature_names`, and `scale`, which takes features to its units."""
-        from hepsom.analysis.train import load_map
+        from hepsom.analysis.map import load_map
 
         return load_map(self._folder, self.card)
 
@@ -83,13 +83,13 @@ class Run:
     @cached_property
     def results(self) -> "Results":
         """What results.json holds."""
-        from hepsom.analysis.results import read_results
+        from hepsom.store.results import read_results
 
         return read_results(self._folder)
 
     @cached_property
     def scan(self) -> "ScanResult":
         """What scan.json holds."""
-        from hepsom.analysis.results import read_scan
+        from hepsom.store.results import read_scan
 
         return read_scan(self._folder)

@@ -21,8 +21,8 @@ from hepsom.store.samples import requested_streams
 from hepsom.work import Plan
 
 if TYPE_CHECKING:
-    from hepsom.stats.results import Results
-    from hepsom.stats.scan_results import ScanResult
+    from hepsom.results.analysis import Results
+    from hepsom.results.scan import ScanResult
 
 # The later stages are imported where they are used: generating needs neither scikit-learn nor matplotlib.
 
@@ -68,7 +68,7 @@ def generate(
 
 
 def train(card: Card, folder: Folder, compute: Compute) -> None:
-    from hepsom.analysis.train import train
+    from hepsom.analysis.map import train
 
     check_maps(card)
     with compute.holding(folder) as cluster:
@@ -127,7 +127,7 @@ def _forget_unwanted_streams(folder: Folder, card: Card) -> None:
 
 
 def _is_analysed(folder: Folder, card: Card) -> bool:
-    from hepsom.analysis.results import read_results
+    from hepsom.store.results import read_results
 
     try:
         read_results(folder)
@@ -138,7 +138,7 @@ def _is_analysed(folder: Folder, card: Card) -> bool:
 
 def _analyse(folder: Folder, card: Card, cluster: Cluster) -> "Results":
     from hepsom.analysis.analyse import analyse
-    from hepsom.analysis.train import train
+    from hepsom.analysis.map import train
     from hepsom.store.samples import stored_streams
 
     check_maps(card)

@@ -11,24 +11,24 @@ from threadpoolctl import threadpool_limits
 from hepsom.analysis import notes
 from hepsom.analysis.clusters import Clustering
 from hepsom.analysis.counting import M_BB_EDGES, Counter
+from hepsom.analysis.cut_and_count import Search
 from hepsom.analysis.expectation import Expectation
-from hepsom.analysis.features import describe, training_share, uses_tagger
 from hepsom.analysis.likelihood import fit_likelihood
-from hepsom.analysis.results import Streams, for_yields, inputs_key, stored_samples, write_record
-from hepsom.analysis.train import TrainedMap, load_map, training_cpu_seconds
+from hepsom.analysis.map import TrainedMap, load_map, training_cpu_seconds
+from hepsom.analysis.rows import describe, training_share, uses_tagger
+from hepsom.analysis.yields import Yields
 from hepsom.config.analysis import PAPER_REGIONS, Analysis
 from hepsom.config.card import Card
 from hepsom.config.samples import Stream
+from hepsom.paper import published as paper
 from hepsom.records import Jets
-from hepsom.stats import paper
-from hepsom.stats.estimates import rounded
+from hepsom.results.analysis import MapResult, Results, SampleResult
+from hepsom.results.estimates import rounded
 from hepsom.stats.quality import cluster_scores, k_means_labels, scored_rows
-from hepsom.stats.results import MapResult, Results, SampleResult
-from hepsom.stats.search import Search
-from hepsom.stats.yields import Yields
 from hepsom.store.folder import Folder
 from hepsom.store.jets import iter_jets
 from hepsom.store.manifest import Manifest
+from hepsom.store.results import Streams, for_yields, inputs_key, stored_samples, write_record
 
 LIBRARIES = (
     "hepsom",

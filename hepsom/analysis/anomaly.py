@@ -6,13 +6,13 @@ import numpy as np
 
 from hepsom.analysis.clusters import survey_training
 from hepsom.analysis.expectation import Expectation
-from hepsom.analysis.features import feature_matrix
+from hepsom.analysis.map import TrainedMap
 from hepsom.analysis.occupancy import with_drawn_tags
-from hepsom.analysis.train import TrainedMap
+from hepsom.analysis.rows import feature_matrix
 from hepsom.config.card import Card
 from hepsom.records import Columns, concatenate_columns
+from hepsom.results.scan import Separation
 from hepsom.stats.anomaly import rival_scorers, separation
-from hepsom.stats.scan_results import Separation
 from hepsom.store.folder import Folder
 
 MOST_JETS = 100_000  # of a sample

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hepsom.analysis.features import describe, feature_matrix, is_training
-from hepsom.analysis.train import TrainedMap
+from hepsom.analysis.map import TrainedMap
+from hepsom.analysis.rows import describe, feature_matrix, is_training
 from hepsom.config.card import Card
+from hepsom.paper import published as paper
 from hepsom.records import Columns, concatenate_columns
-from hepsom.stats import paper
+from hepsom.results.analysis import Cluster
 from hepsom.stats.content import (
     TAG_COUNTS,
     content_by_features,
@@ -19,7 +20,6 @@ from hepsom.stats.content import (
 )
 from hepsom.stats.counting import Events, Histogram
 from hepsom.stats.draws import keyed_uniform
-from hepsom.stats.results import Cluster
 from hepsom.stats.segmentation import segment, survey_terrain
 from hepsom.store.folder import Folder
 from hepsom.store.jets import iter_jets

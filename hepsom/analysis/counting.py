@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from hepsom.analysis.clusters import Clustering, best_nodes, find_clusters
-from hepsom.analysis.features import (
+from hepsom.analysis.map import TrainedMap
+from hepsom.analysis.rows import (
     describe,
     feature_matrix,
     is_training,
@@ -15,15 +16,14 @@ from hepsom.analysis.features import (
     training_share,
     uses_tagger,
 )
-from hepsom.analysis.train import TrainedMap
+from hepsom.analysis.yields import RegionSums, SampleSums, Yields, efficiency
 from hepsom.config.analysis import CLUSTER, Comparison, Multiplicity
 from hepsom.config.card import Card
 from hepsom.physics.selection import passes_lepton_cut, passes_preselection
 from hepsom.records import Columns, Jets
+from hepsom.results.analysis import Projection
+from hepsom.results.estimates import Count, rounded
 from hepsom.stats.counting import Events, Histogram, Sums, passes_cuts, share
-from hepsom.stats.estimates import Count, rounded
-from hepsom.stats.results import Projection
-from hepsom.stats.yields import RegionSums, SampleSums, Yields, efficiency
 from hepsom.store.folder import Folder
 from hepsom.store.jets import iter_jets
 from hepsom.store.manifest import Manifest

@@ -7,17 +7,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from hepsom.analysis.counting import Counter, held_out_jets
-from hepsom.analysis.features import tag_outcomes, uniform_for
-from hepsom.analysis.results import for_yields, stored_samples
-from hepsom.analysis.train import TrainedMap
+from hepsom.analysis.map import TrainedMap
+from hepsom.analysis.rows import tag_outcomes, uniform_for
+from hepsom.analysis.yields import Yields
 from hepsom.config.analysis import Comparison
 from hepsom.config.card import Card
 from hepsom.physics.selection import passes_preselection
 from hepsom.records import Columns, take_rows
 from hepsom.stats.counting import passes_cuts
-from hepsom.stats.yields import Yields
 from hepsom.store.folder import Folder
 from hepsom.store.manifest import Manifest
+from hepsom.store.results import for_yields, stored_samples
 
 SIGNAL_ROWS = 300_000
 

@@ -11,22 +11,22 @@ import numpy as np
 
 from hepsom.analysis.clusters import best_nodes
 from hepsom.analysis.expectation import Expectation
-from hepsom.analysis.features import feature_matrix
+from hepsom.analysis.map import TrainedMap
 from hepsom.analysis.rankings import Ranking, Trainer, tag_cell
-from hepsom.analysis.train import TrainedMap
+from hepsom.analysis.rows import feature_matrix
 from hepsom.config.analysis import JET_VARIABLES
 from hepsom.config.base import unknown_name
 from hepsom.config.card import Card
 from hepsom.config.searches import Method
 from hepsom.errors import ConfigError
 from hepsom.records import Columns, concatenate_columns, take_rows
+from hepsom.results.estimates import Estimate, rounded
 from hepsom.som.classifier import SOMClassifier
 from hepsom.stats.binning import best_starts, bin_of, slice_edges, supported_bins
-from hepsom.stats.estimates import Estimate, rounded
+from hepsom.stats.histogram import VARIED, Spectrum
 from hepsom.stats.likelihood import Templates, workspace
 from hepsom.stats.likelihood_results import LikelihoodResult, MethodResult
 from hepsom.stats.sensitivity import by_luminosity, method_result
-from hepsom.stats.spectra import VARIED, Spectrum
 from hepsom.store.files import write_atomically
 from hepsom.store.folder import Folder
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from hepsom.analysis.features import uses_tagger
-from hepsom.analysis.results import Streams
+from hepsom.analysis.rows import uses_tagger
+from hepsom.analysis.yields import Yields
 from hepsom.config.analysis import CLUSTER, JET_VARIABLES
 from hepsom.config.base import unknown_name
 from hepsom.config.card import Card
 from hepsom.errors import ConfigError
 from hepsom.records import Jets
-from hepsom.stats.yields import Yields
+from hepsom.store.results import Streams
 
 
 def on_card(card: Card, missing: list[str], clusters: int) -> Iterator[str]:

@@ -7,13 +7,13 @@ import numpy as np
 
 from hepsom.analysis.clusters import best_nodes
 from hepsom.analysis.expectation import Expectation
-from hepsom.analysis.features import feature_matrix, uniform_for
-from hepsom.analysis.train import TrainedMap
+from hepsom.analysis.map import TrainedMap
+from hepsom.analysis.rows import feature_matrix, uniform_for
 from hepsom.errors import InputError
 from hepsom.records import Columns
 from hepsom.som.engines import add_up
-from hepsom.stats.regions import Patches
-from hepsom.stats.spectra import Spectrum
+from hepsom.stats.cells import Patches
+from hepsom.stats.histogram import Spectrum
 
 
 @dataclass(frozen=True)

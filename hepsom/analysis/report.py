@@ -3,11 +3,11 @@
 import logging
 from pathlib import Path
 
-from hepsom.analysis.results import read_results, read_scan
 from hepsom.errors import StoreError
 from hepsom.report.page import build_report
 from hepsom.store.files import write_atomically
 from hepsom.store.folder import Folder
+from hepsom.store.results import read_results, read_scan
 
 log = logging.getLogger(__name__)
 

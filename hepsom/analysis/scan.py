@@ -9,21 +9,21 @@ from threadpoolctl import threadpool_limits
 
 from hepsom.analysis.anomaly import Mixture, anomaly_scores
 from hepsom.analysis.expectation import Expectation, expectations
+from hepsom.analysis.map import TrainedMap, load_map
 from hepsom.analysis.occupancy import Occupancy, expected_occupancy, observed_occupancy
-from hepsom.analysis.results import inputs_key, stored_samples, write_record
 from hepsom.analysis.scan_request import MOST_EVENTS, SIGNAL, Request, check_request
-from hepsom.analysis.train import TrainedMap, load_map
 from hepsom.config.card import Card
 from hepsom.config.searches import CALIBRATED_EVENTS
 from hepsom.errors import ConfigError, StoreError
 from hepsom.random import random_stream
+from hepsom.results.estimates import Estimate, rounded
+from hepsom.results.scan import FeatureShift, Power, ScanResult
 from hepsom.som.engines import add_up
-from hepsom.stats.estimates import Estimate, rounded
-from hepsom.stats.regions import Patches, find_cells, find_patches
+from hepsom.stats.cells import Patches, find_cells, find_patches
+from hepsom.stats.histogram import Spectrum
 from hepsom.stats.scan import Excess, Scanner
-from hepsom.stats.scan_results import FeatureShift, Power, ScanResult
-from hepsom.stats.spectra import Spectrum
 from hepsom.store.folder import Folder
+from hepsom.store.results import inputs_key, stored_samples, write_record
 
 log = logging.getLogger(__name__)
 

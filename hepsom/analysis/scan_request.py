@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from hepsom.analysis.results import stored_samples
 from hepsom.config.base import unknown_name
 from hepsom.config.card import Card
 from hepsom.errors import ConfigError, StoreError
 from hepsom.store.folder import Folder
+from hepsom.store.results import stored_samples
 
 SIGNAL = "signal"  # stands for all signal samples together
 MOST_EVENTS = 1e15  # that can be drawn at random

@@ -15,7 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from hepsom.stats.results import MapResult, Results
+from hepsom.results.analysis import MapResult, Results
 
 SIZES = {"font.size": 12, "axes.labelsize": 13, "axes.titlesize": 13, "legend.fontsize": 11}
 TICKS = {f"{axis}tick.{key}": size for axis in "xy" for key, size in (("major.size", 6), ("minor.size", 3))}

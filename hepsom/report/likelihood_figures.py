@@ -5,12 +5,12 @@ import mplhep
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
+from hepsom.paper import published as paper
+from hepsom.report.cut_and_count import has_paper_signal
 from hepsom.report.drawing import Drawing, literal, new_panels, on_map, show_map
-from hepsom.report.likelihood_tables import METHOD_NAMES, PROJECTION, branching, fitted, limited_quantity
+from hepsom.report.likelihood import METHOD_NAMES, PROJECTION, branching, fitted, limited_quantity
 from hepsom.report.numbers import percent
-from hepsom.report.search_tables import has_paper_signal
-from hepsom.stats import paper
-from hepsom.stats.results import Results
+from hepsom.results.analysis import Results
 
 
 def bins(results: Results) -> Drawing:

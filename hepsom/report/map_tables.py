@@ -1,9 +1,9 @@
 """The tables that describe the map."""
 
+from hepsom.paper import published as paper
 from hepsom.report.numbers import times
 from hepsom.report.table import Table
-from hepsom.stats import paper
-from hepsom.stats.results import Results
+from hepsom.results.analysis import Results
 
 
 def clusters(results: Results) -> Table:

@@ -2,7 +2,7 @@
 
 import math
 
-from hepsom.stats.estimates import Estimate
+from hepsom.results.estimates import Estimate
 
 NO_NUMBER = "n/a"
 

@@ -7,22 +7,22 @@ from pathlib import Path
 
 import jinja2
 
+from hepsom.paper import report as paper_tables
+from hepsom.report import cut_and_count as search_tables
+from hepsom.report import likelihood as likelihood_tables
 from hepsom.report import (
-    figures,
     likelihood_figures,
-    likelihood_tables,
     map_tables,
-    paper_tables,
     scan_figures,
-    search_tables,
 )
+from hepsom.report import map as figures
 from hepsom.report import scan as scan_tables
 from hepsom.report.drawing import draw
 from hepsom.report.numbers import plain
 from hepsom.report.summary import account, headline
 from hepsom.report.table import Table, as_csv, as_latex, cell_text, simulated_events
-from hepsom.stats.results import Results
-from hepsom.stats.scan_results import ScanResult
+from hepsom.results.analysis import Results
+from hepsom.results.scan import ScanResult
 
 TEMPLATES = Path(__file__).parent.parent / "templates"
 FIGURES = {

@@ -1,10 +1,10 @@
 """The scan's results, in sentences and tables."""
 
-from hepsom.report.likelihood_tables import METHOD_NAMES, branching
+from hepsom.report.likelihood import METHOD_NAMES, branching
 from hepsom.report.numbers import plain, with_error
 from hepsom.report.table import Table
-from hepsom.stats.results import Results
-from hepsom.stats.scan_results import ScanResult
+from hepsom.results.analysis import Results
+from hepsom.results.scan import ScanResult
 
 
 def summarise_scan(scan: ScanResult) -> str:

@@ -4,8 +4,8 @@ import numpy as np
 
 from hepsom.report.drawing import Drawing, literal, new_panels, on_map, outline, show_map
 from hepsom.report.scan import label
-from hepsom.stats.results import Results
-from hepsom.stats.scan_results import ScanResult
+from hepsom.results.analysis import Results
+from hepsom.results.scan import ScanResult
 
 
 def excess(scan: ScanResult | None, results: Results) -> Drawing:

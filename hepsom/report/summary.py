@@ -1,11 +1,11 @@
 """The result in a few sentences, for the terminal and the top of the report."""
 
-from hepsom.report import likelihood_tables
+from hepsom.paper import published as paper
+from hepsom.report import likelihood as likelihood_tables
+from hepsom.report.cut_and_count import bounded_samples, has_paper_samples
 from hepsom.report.numbers import limit, percent, plain, times, with_error
-from hepsom.report.search_tables import bounded_samples, has_paper_samples
-from hepsom.stats import paper
-from hepsom.stats.estimates import Estimate
-from hepsom.stats.results import Results
+from hepsom.results.analysis import Results
+from hepsom.results.estimates import Estimate
 
 
 def summarise(results: Results) -> str:

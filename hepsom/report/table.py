@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field
 
 from hepsom.report.numbers import plain, with_error
-from hepsom.stats.estimates import Count, Estimate
+from hepsom.results.estimates import Count, Estimate
 
 Cell = str | int | float | Estimate | None
 

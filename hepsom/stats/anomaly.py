@@ -8,9 +8,9 @@ from sklearn.cluster import KMeans
 from sklearn.ensemble import IsolationForest
 
 from hepsom.random import random_stream
-from hepsom.stats.estimates import Estimate
-from hepsom.stats.scan_results import Separation
-from hepsom.stats.spectra import effective_events
+from hepsom.results.estimates import Estimate
+from hepsom.results.scan import Separation
+from hepsom.stats.histogram import effective_events
 
 Scorer = Callable[[np.ndarray], np.ndarray]
 

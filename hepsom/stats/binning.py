@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hepsom.stats.spectra import Spectrum, effective_events
+from hepsom.stats.histogram import Spectrum, effective_events
 
 SLICES = 200
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hepsom.paper import published as paper
 from hepsom.records import Columns
-from hepsom.stats import paper
 
 TAG_COUNTS = ("n_b", "n_c", "n_light")
 # Counts are capped at three b, two c and one light subjet.

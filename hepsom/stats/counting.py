@@ -9,7 +9,7 @@ from scipy.special import gammainccinv
 
 from hepsom.config.analysis import COMPARISONS, Comparison
 from hepsom.records import Columns
-from hepsom.stats.estimates import Count
+from hepsom.results.estimates import Count
 
 CONFIDENCE = 0.95
 

@@ -16,8 +16,8 @@ from scipy.optimize import least_squares
 from scipy.special import ndtr, ndtri
 
 from hepsom.stats.counting import CONFIDENCE
+from hepsom.stats.histogram import Spectrum, summed
 from hepsom.stats.significance import signed_deviance
-from hepsom.stats.spectra import Spectrum, summed
 
 STRENGTH = "mu"
 PULL_STEP = 1e-6

@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from hepsom.config.searches import Method
-from hepsom.stats.estimates import Count, Estimate, Record
+from hepsom.results.estimates import Count, Estimate, Record
 
 
 class Bin(Record):

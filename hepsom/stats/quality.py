@@ -7,8 +7,8 @@ from sklearn.metrics import davies_bouldin_score, silhouette_samples
 from threadpoolctl import threadpool_limits
 
 from hepsom.random import random_stream
-from hepsom.stats.estimates import Estimate
-from hepsom.stats.results import Scores
+from hepsom.results.analysis import Scores
+from hepsom.results.estimates import Estimate
 
 WORKING_MEMORY_MB = 64
 # The silhouette score takes time as the square of this.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from hepsom.stats.spectra import Spectrum, summed
+from hepsom.stats.histogram import Spectrum, summed
 
 LEVEL = 0.05  # the global p-value below which a scan counts as having found something
 FREE_SCALE = 10  # the total is left to the data

@@ -3,11 +3,11 @@
 import math
 
 from hepsom.config.card import Card
+from hepsom.results.estimates import Count, Estimate
 from hepsom.stats.binning import signal_over_root_background
-from hepsom.stats.estimates import Count, Estimate
+from hepsom.stats.histogram import HEAVY_FLAVOUR, Spectrum
 from hepsom.stats.likelihood import Fit, Templates
 from hepsom.stats.likelihood_results import Bin, MethodResult, Reach, Sensitivity
-from hepsom.stats.spectra import HEAVY_FLAVOUR, Spectrum
 
 
 def method_result(templates: Templates, reference: Estimate, card: Card) -> MethodResult:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from hepsom.analysis.features import describe, feature_matrix
+from hepsom.analysis.rows import describe, feature_matrix
 from hepsom.config.base import unknown_name
 from hepsom.config.card import Card
 from hepsom.config.samples import STREAMS, Stream
@@ -69,7 +69,7 @@ def placement(folder: Folder, card: Card) -> Placement | None:
     if not folder.map_file.exists():
         return None
     from hepsom.analysis.clusters import node_clusters  # these load scikit-learn
-    from hepsom.analysis.train import load_map
+    from hepsom.analysis.map import load_map
 
     try:
         trained = load_map(folder, card)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hepsom.analysis.features import describe
+from hepsom.analysis.rows import describe
 from hepsom.physics.selection import passes_lepton_cut
 from hepsom.records import BOTTOM, CHARM
 from hepsom.store.folder import Folder

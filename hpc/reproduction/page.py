@@ -10,8 +10,8 @@ import argparse
 from pathlib import Path
 
 from hepsom.analysis.analyse import analyse
+from hepsom.analysis.map import train
 from hepsom.analysis.report import write_report
-from hepsom.analysis.train import train
 from hepsom.cluster.session import open_cluster
 from hepsom.config.card import load_card
 from hepsom.config.site import load_site

@@ -6,14 +6,14 @@ import numpy as np
 from sklearn.metrics import adjusted_rand_score
 
 from hepsom.analysis.clusters import best_nodes, find_clusters
-from hepsom.analysis.features import describe, feature_matrix, tag_outcomes
-from hepsom.analysis.train import train
+from hepsom.analysis.map import train
+from hepsom.analysis.rows import describe, feature_matrix, tag_outcomes
 from hepsom.cluster.session import Cluster
 from hepsom.config.card import Card
+from hepsom.paper import published as paper
 from hepsom.physics.selection import passes_preselection
 from hepsom.records import concatenate_columns
 from hepsom.report.numbers import times
-from hepsom.stats import paper
 from hepsom.stats.counting import Events, passes_cuts, share
 from hepsom.store.folder import Folder
 from hepsom.store.jets import read_jets

@@ -1,9 +1,9 @@
 """The tables of docs/reproduction.md that follow from the results with the stated and the fitted tagger."""
 
 from hepsom.config.card import load_card
+from hepsom.paper import published as paper
 from hepsom.report.numbers import limit, percent, times
-from hepsom.stats import paper
-from hepsom.stats.results import Results
+from hepsom.results.analysis import Results
 from hpc.pages import Rows
 
 

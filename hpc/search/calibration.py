@@ -11,13 +11,13 @@ from threadpoolctl import threadpool_limits
 
 from hepsom.analysis.clusters import best_nodes
 from hepsom.analysis.expectation import Expectation, expectations
-from hepsom.analysis.features import feature_matrix
-from hepsom.analysis.train import TrainedMap, load_map
+from hepsom.analysis.map import TrainedMap, load_map
+from hepsom.analysis.rows import feature_matrix
 from hepsom.records import Columns, concatenate_columns, offsets_of, owners, rows_of_groups
-from hepsom.stats.estimates import Estimate
-from hepsom.stats.regions import Patches, find_cells, find_patches
+from hepsom.results.estimates import Estimate
+from hepsom.stats.cells import Patches, find_cells, find_patches
+from hepsom.stats.histogram import HEAVY_FLAVOUR, VARIED, Spectrum, summed
 from hepsom.stats.scan import Scanner
-from hepsom.stats.spectra import HEAVY_FLAVOUR, VARIED, Spectrum, summed
 from hpc.pages import Rows
 from hpc.search.studies import Bench
 

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from hepsom.analysis.analyse import analyse
+from hepsom.analysis.map import train
 from hepsom.analysis.report import write_report
 from hepsom.analysis.scan import scan
 from hepsom.analysis.scan_request import Request
-from hepsom.analysis.train import train
 from hepsom.cluster.session import Cluster
 from hepsom.config.card import Card
-from hepsom.report.likelihood_tables import METHOD_NAMES, luminosities
+from hepsom.report.likelihood import METHOD_NAMES, luminosities
 from hepsom.report.numbers import times, with_error
 from hepsom.report.scan import label
-from hepsom.stats.estimates import Estimate
+from hepsom.results.analysis import Results
+from hepsom.results.estimates import Estimate
 from hepsom.stats.likelihood_results import MethodResult
-from hepsom.stats.results import Results
 from hepsom.store.folder import Folder
 from hpc.pages import Rows, copy_pictures
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import vector
 
-from hepsom.analysis.train import train
+from hepsom.analysis.map import train
 from hepsom.cluster.session import open_cluster
 from hepsom.config.card import load_card
 from hepsom.config.site import load_site

@@ -8,15 +8,15 @@ from sklearn.metrics import adjusted_rand_score
 from hepsom import asimov_significance
 from hepsom.analysis.analyse import analyse
 from hepsom.analysis.clusters import best_nodes, find_clusters, node_clusters
-from hepsom.analysis.features import describe, feature_matrix
-from hepsom.analysis.results import read_results
-from hepsom.analysis.train import load_map
+from hepsom.analysis.map import load_map
+from hepsom.analysis.rows import describe, feature_matrix
 from hepsom.config.samples import Sample
 from hepsom.errors import ConfigError, StoreError
+from hepsom.paper import published as paper
 from hepsom.records import Jets
 from hepsom.report.summary import summarise
-from hepsom.stats import paper
 from hepsom.store.folder import Folder
+from hepsom.store.results import read_results
 from hepsom.tools.cutflow import cutflow
 from tests.analysis.stores import fit, manifest_of, real_jets, search_folder, small_card, store, table
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from hepsom.analysis.features import describe, feature_matrix, tag_outcomes
+from hepsom.analysis.rows import describe, feature_matrix, tag_outcomes
 from hepsom.errors import ConfigError, InputError
 from hepsom.records import Jets, concatenate_columns
 from tests.analysis.stores import manifest_of, real_jets, small_card, table

@@ -7,7 +7,7 @@ import pytest
 
 from hepsom import SOMClassifier
 from hepsom.analysis.analyse import analyse
-from hepsom.analysis.features import uniform_for
+from hepsom.analysis.rows import uniform_for
 from hepsom.errors import ConfigError
 from hepsom.report.summary import summarise
 from hepsom.store.folder import Folder

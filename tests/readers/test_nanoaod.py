@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import uproot
 
-from hepsom.analysis.features import describe
+from hepsom.analysis.rows import describe
 from hepsom.errors import InputError
 from tests.readers.ingesting import card_for, ingest
 

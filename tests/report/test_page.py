@@ -7,12 +7,12 @@ import pytest
 
 from hepsom.analysis.analyse import analyse
 from hepsom.analysis.report import write_report
-from hepsom.analysis.results import read_scan
 from hepsom.analysis.scan import scan
 from hepsom.analysis.scan_request import Request
 from hepsom.config.card import load_card
 from hepsom.report.page import FIGURES, build_tables
 from hepsom.report.summary import headline, summarise
+from hepsom.store.results import read_scan
 from tests.analysis.stores import DROPPED, fit, real_jets, search_folder, store
 
 LABEL = r"<script>x</script> $\nosuch$"

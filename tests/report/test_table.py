@@ -5,7 +5,7 @@ import pytest
 
 from hepsom.report.numbers import limit, plain, with_error
 from hepsom.report.table import Table, as_csv, as_latex
-from hepsom.stats.estimates import Count, Estimate
+from hepsom.results.estimates import Count, Estimate
 
 
 @pytest.mark.parametrize(

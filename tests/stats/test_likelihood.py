@@ -7,8 +7,8 @@ import pytest
 
 from hepsom import asimov_significance
 from hepsom.stats.binning import best_starts, signal_over_root_background, supported_bins
+from hepsom.stats.histogram import VARIED, Spectrum
 from hepsom.stats.likelihood import Fit, Templates, workspace
-from hepsom.stats.spectra import VARIED, Spectrum
 
 
 def spectrum(expected, relative_errors=0.0, **shifts):

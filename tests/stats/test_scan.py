@@ -6,9 +6,9 @@ from threadpoolctl import threadpool_limits
 
 from hepsom.som.grid import Grid
 from hepsom.stats.anomaly import separation
-from hepsom.stats.regions import find_cells, find_patches
+from hepsom.stats.cells import find_cells, find_patches
+from hepsom.stats.histogram import VARIED, Spectrum
 from hepsom.stats.scan import Scanner
-from hepsom.stats.spectra import VARIED, Spectrum
 
 GRID = Grid(8, 8)
 PATCHES = find_patches(GRID.positions(), GRID.neighbours(), 16)

@@ -6,7 +6,7 @@ from scipy.optimize import minimize_scalar
 from scipy.special import xlogy
 
 from hepsom import asimov_significance
-from hepsom.stats import paper
+from hepsom.paper import published as paper
 
 
 @pytest.mark.parametrize("ratio", [1e-14, 1e-9, 1e-4, 0.999e-3, 1.001e-3, 0.03, 1, 1e3, 1e9])

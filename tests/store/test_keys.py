@@ -2,7 +2,7 @@
 
 import pytest
 
-from hepsom.analysis.train import load_map
+from hepsom.analysis.map import load_map
 from hepsom.config.card import load_card
 from hepsom.config.simulation import JetSelection
 from hepsom.produce import partition

@@ -10,7 +10,7 @@ import numpy as np
 import zarr
 from sklearn.preprocessing import minmax_scale
 
-from hepsom.analysis.features import describe, feature_matrix
+from hepsom.analysis.rows import describe, feature_matrix
 from hepsom.cluster.session import Cluster
 from hepsom.cluster.training import fit_on_cluster
 from hepsom.config.card import Card

@@ -13,10 +13,10 @@ from scipy.ndimage import distance_transform_edt
 from scipy.spatial.distance import cdist
 
 from hepsom.config.analysis import parse_cut
+from hepsom.paper import published as paper
+from hepsom.report.cut_and_count import counted_samples
 from hepsom.report.drawing import Drawing, literal, new_panels, on_map, outline, show_map
-from hepsom.report.search_tables import counted_samples
-from hepsom.stats import paper
-from hepsom.stats.results import MapResult, Results, SampleResult
+from hepsom.results.analysis import MapResult, Results, SampleResult
 
 MAX_PANELS = 40
 FEATURE_LABELS = {

@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from hepsom.analysis.yields import Yields
 from hepsom.config.analysis import Analysis
 from hepsom.config.samples import Role
+from hepsom.results.analysis import RegionResult, Significance, Step, Totals
+from hepsom.results.estimates import Count, Estimate
 from hepsom.stats.counting import scaled, total
-from hepsom.stats.estimates import Count, Estimate
-from hepsom.stats.results import RegionResult, Significance, Step, Totals
 from hepsom.stats.significance import asimov_significance
-from hepsom.stats.yields import Yields
 
 Convention = Callable[[Yields], Count]
 

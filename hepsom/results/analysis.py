@@ -6,7 +6,7 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from hepsom.config.samples import Role, Stream
-from hepsom.stats.estimates import RESULTS_FORMAT, Count, Estimate, Record
+from hepsom.results.estimates import RESULTS_FORMAT, Count, Estimate, Record
 from hepsom.stats.likelihood_results import LikelihoodResult
 
 

@@ -1,10 +1,10 @@
 """The paper's Tables 3 and 5 to 9 in its own convention, with its numbers beside ours where they compare."""
 
+from hepsom.paper import published as paper
+from hepsom.report.cut_and_count import counted_samples, has_paper_samples
 from hepsom.report.numbers import percent, times
-from hepsom.report.search_tables import counted_samples, has_paper_samples
 from hepsom.report.table import Table
-from hepsom.stats import paper
-from hepsom.stats.results import Results
+from hepsom.results.analysis import Results
 
 PUBLISHED = "published"
 

@@ -20,7 +20,7 @@ from hepsom.physics.tagging import (
 )
 from hepsom.records import BOTTOM, UNKNOWN_FLAVOUR, Columns, Jets, owners
 from hepsom.stats.draws import keyed_uniform
-from hepsom.stats.spectra import HEAVY_FLAVOUR, VARIED
+from hepsom.stats.histogram import HEAVY_FLAVOUR, VARIED
 from hepsom.store.manifest import Manifest
 
 # Jets are taken so few at a time that their tag outcomes cannot pass this number.

@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.cluster import AgglomerativeClustering
 
-from hepsom.stats.spectra import Spectrum, effective_events
+from hepsom.stats.histogram import Spectrum, effective_events
 
 PATCHES_A_CELL = 4
 GROWTH = 2**0.5  # from one size of region to the next

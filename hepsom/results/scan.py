@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hepsom.stats.estimates import RESULTS_FORMAT, Estimate, Record
+from hepsom.results.estimates import RESULTS_FORMAT, Estimate, Record
 
 
 class FeatureShift(Record):

@@ -1,9 +1,9 @@
 """The tables of the search, with every efficiency counted."""
 
+from hepsom.paper import published as paper
 from hepsom.report.numbers import limit, percent, times
 from hepsom.report.table import Table
-from hepsom.stats import paper
-from hepsom.stats.results import Results, SampleResult
+from hepsom.results.analysis import Results, SampleResult
 
 
 def counted_samples(results: Results) -> dict[str, SampleResult]:

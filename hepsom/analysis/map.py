@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import zarr
 
-from hepsom.analysis.features import describe, feature_matrix
+from hepsom.analysis.rows import describe, feature_matrix
 from hepsom.config.card import Card
 from hepsom.config.keys import keyed_settings
 from hepsom.errors import HepsomError, StoreError

@@ -11,9 +11,9 @@ from pydantic import ValidationError
 from hepsom.config.card import Card
 from hepsom.config.samples import Stream
 from hepsom.errors import StoreError
-from hepsom.stats.estimates import RESULTS_FORMAT, Record
-from hepsom.stats.results import Results
-from hepsom.stats.scan_results import ScanResult
+from hepsom.results.analysis import Results
+from hepsom.results.estimates import RESULTS_FORMAT, Record
+from hepsom.results.scan import ScanResult
 from hepsom.store.files import digest, write_atomically
 from hepsom.store.folder import Folder
 from hepsom.store.manifest import Manifest

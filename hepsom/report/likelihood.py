@@ -1,12 +1,12 @@
 """The likelihood's results, in sentences and tables."""
 
+from hepsom.paper import published as paper
+from hepsom.report.cut_and_count import has_paper_signal
 from hepsom.report.numbers import percent, with_error
-from hepsom.report.search_tables import has_paper_signal
 from hepsom.report.table import Cell, Table
-from hepsom.stats import paper
-from hepsom.stats.estimates import Estimate
+from hepsom.results.analysis import Results
+from hepsom.results.estimates import Estimate
 from hepsom.stats.likelihood_results import LikelihoodResult, Sensitivity
-from hepsom.stats.results import Results
 
 METHOD_NAMES = {
     "map": "background-trained map",

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 from hepsom.config.analysis import Multiplicity
 from hepsom.config.samples import Sample
+from hepsom.results.analysis import Bounds, CutFlow, SampleRegion
+from hepsom.results.estimates import Count, Estimate
 from hepsom.stats.counting import Histogram, Sums, as_count, scaled, share, upper_limit
-from hepsom.stats.estimates import Count, Estimate
-from hepsom.stats.results import Bounds, CutFlow, SampleRegion
 
 NO_CROSS_SECTION = "it has no cross section"
 
