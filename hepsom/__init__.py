@@ -4,20 +4,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hepsom.api import open_run
-    from hepsom.som.classifier import SOMClassifier
-    from hepsom.som.estimator import SOM
-    from hepsom.stats.significance import asimov_significance
+    from hepsom.api import *  # noqa: F403
+    from hepsom.som.classifier import SOMClassifier  # noqa: F401
+    from hepsom.som.estimator import SOM  # noqa: F401
+    from hepsom.stats.significance import asimov_significance  # noqa: F401
 
-__all__ = ["SOM", "SOMClassifier", "asimov_significance", "open_run"]
-
+_COMMANDS = (
+    *("run", "generate", "ingest", "train", "analyse", "scan", "report"),
+    *("cutflow", "export", "init", "check", "submit", "status", "scaling"),
+)
 # Loaded on first use, so that `import hepsom` and `hepsom --help` stay quick.
 _HOMES = {
     "SOM": "hepsom.som.estimator",
     "SOMClassifier": "hepsom.som.classifier",
     "asimov_significance": "hepsom.stats.significance",
-    "open_run": "hepsom.api",
+    "HepsomError": "hepsom.errors",
+    **dict.fromkeys(("Run", "open_run", *_COMMANDS), "hepsom.api"),
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

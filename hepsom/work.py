@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Protocol, TypeVar
@@ -40,6 +40,27 @@ class Plan(Protocol):
 
     def finish(self) -> None:
         """Called once, if every task has succeeded."""
+
+
+class Calls:
+    """Independent calls whose results are kept, by number."""
+
+    def __init__(self, group: str, calls: Sequence[Callable[[], Any]]) -> None:
+        self.results: dict[int, Any] = {}
+        self._group, self._total = group, len(calls)
+        self._tasks = (Task(group, number, call) for number, call in enumerate(calls))
+
+    def next_task(self) -> Task | None:
+        return next(self._tasks, None)
+
+    def record(self, task: Task, result: Any) -> None:
+        self.results[task.number] = result
+
+    def progress(self) -> Progress:
+        return Progress(self._group, len(self.results), self._total, "tasks")
+
+    def finish(self) -> None:
+        pass
 
 
 def add_up(results: Iterable[Result]) -> Result:

@@ -1,213 +1,361 @@
-"""From the map and the stored samples to results.json."""
+"""From stored samples to the map and the results, in two passes over the parts.
+
+The first pass needs no map. It gives the rows that train the map and the rankings, and the cut flows.
+The second puts each row on the map, once, for the yields and the templates.
+"""
 
 import platform
 import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from importlib.metadata import PackageNotFoundError, version
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from hepsom.analysis import notes
-from hepsom.analysis.clusters import Clustering
-from hepsom.analysis.counting import M_BB_EDGES, Counter
-from hepsom.analysis.cut_and_count import Search
-from hepsom.analysis.expectation import Expectation
-from hepsom.analysis.likelihood import fit_likelihood
-from hepsom.analysis.map import TrainedMap, load_map, training_cpu_seconds
-from hepsom.analysis.rows import describe, training_share, uses_tagger
-from hepsom.analysis.yields import Yields
-from hepsom.config.analysis import PAPER_REGIONS, Analysis
+from hepsom.analysis import likelihood
+from hepsom.analysis.clusters import TAG_CLASSES, Clustering, describe_map
+from hepsom.analysis.cut_and_count import CutAndCount
+from hepsom.analysis.likelihood import BinnedRanking, SplitSample
+from hepsom.analysis.map import (
+    MapPlacement,
+    TrainedMap,
+    TrainingFill,
+    TrainingJets,
+    load_map,
+    train_map,
+    training_cpu_seconds,
+    training_streams,
+)
+from hepsom.analysis.rows import Reader
+from hepsom.analysis.sums import Fill, Pass, Reading, Sums, is_small
+from hepsom.analysis.yields import DRAWN, M_BB_EDGES, RegionFill, Yields, fill_cut_flow, fill_projection
+from hepsom.config.analysis import Tagging
 from hepsom.config.card import Card
 from hepsom.config.samples import Stream
-from hepsom.paper import published as paper
-from hepsom.records import Jets
-from hepsom.results.analysis import MapResult, Results, SampleResult
-from hepsom.results.estimates import rounded
-from hepsom.stats.quality import cluster_scores, k_means_labels, scored_rows
+from hepsom.config.searches import Method
+from hepsom.errors import HepsomError
+from hepsom.results.analysis import LikelihoodResult, MapResult, Results
+from hepsom.results.estimates import Count
 from hepsom.store.folder import Folder
-from hepsom.store.jets import iter_jets
 from hepsom.store.manifest import Manifest
-from hepsom.store.results import Streams, for_yields, inputs_key, stored_samples, write_record
+from hepsom.store.results import ANALYSIS_VERSION, inputs_key
+from hepsom.store.samples import check_comparable, for_yields, stored_samples
+
+if TYPE_CHECKING:
+    from hepsom.cluster.session import Cluster
+
+StreamKey = tuple[str, Stream]
 
 LIBRARIES = (
-    "hepsom",
-    "pythia8mc",
-    "fastjet",
-    "numpy",
-    "numba",
-    "scipy",
-    "scikit-learn",
-    "pyhf",
-    "zarr",
-    "distributed",
+    *("hepsom", "pythia8mc", "fastjet", "numpy", "numba"),
+    *("scipy", "scikit-learn", "pyhf", "zarr", "distributed"),
 )
 
 
-def analyse(folder: Folder, card: Card) -> Results:
-    """Cluster the map, count every stored sample, and write results.json."""
-    started = time.process_time()
-    stored = stored_samples(folder, card)
-    trained = load_map(folder, card)
-    layouts = {name: _layout(folder, for_yields(streams)) for name, streams in stored.items()}
-    variables = {name: list(describe(layouts[name], card, for_yields(stored[name]))) for name in stored}
-    left_out = notes.regions_left_out(card, variables)
-    regions = [region for region in card.analysis.regions if region not in left_out]
+@dataclass(eq=False)
+class Analyser:
+    """One analysis of a folder. New files go to `staging`; the folder's own are left as they are."""
 
-    counter = Counter(folder, card, trained)
-    yields = {
-        name: counter.yields(for_yields(streams), streams.get("selected"), regions)
-        for name, streams in stored.items()
-    }
-    missing = [name for name in card.samples if name not in stored]
-    search = Search(yields, {name: card.sample(name).role for name in missing}, card.analysis)
-    headline = _headline_region(card.analysis, regions)
-    tagger = card.tagging.label if any(map(uses_tagger, layouts.values())) else "none"
-    expectations = {
-        name: Expectation(folder, card, for_yields(stored[name]), yields[name]) for name in stored
-    }
-    reference = search.signal_over_root_background(headline)
-    with threadpool_limits(1):  # the last digits depend on the order of sums
-        fitted = fit_likelihood(card, trained, expectations, variables, search.obstacle(), reference)
+    folder: Folder
+    staging: Folder
+    card: Card
+    cluster: "Cluster"
+    other_taggings: Mapping[str, Tagging] = field(default_factory=dict)  # to count each region under, too
+    # What a client may go on from, once `analyse` has counted the yields.
+    yields: dict[str, Yields] = field(default_factory=dict)
+    projected: dict[str, Yields] = field(default_factory=dict)
+    clustering: Clustering | None = None
+    trained: TrainedMap = field(init=False)
 
-    results = Results(
-        luminosity=card.analysis.luminosity,
-        tagger=tagger,
-        weighted_tags=card.tagging.weighted,
-        background_systematic=card.analysis.background_systematic,
-        notes=[
-            *notes.on_card(card, missing, len(counter.clustering.clusters)),
-            *(
-                note
-                for name in stored
-                for note in notes.on_sample(card, stored[name], layouts[name], yields[name])
-            ),
-            *left_out.values(),
-        ],
-        missing_samples=missing,
-        comparable_with_paper=_is_paper_search(card, regions),
-        headline_region=headline,
-        regions={region: search.in_region(region) for region in regions},
-        walk=search.walk(headline, tagger) if headline else [],
-        likelihood=fitted.result,
-        m_bb_edges=M_BB_EDGES.tolist(),
-        samples={name: _sample_result(counter, stored[name], yields[name]) for name in stored},
-        map=_map_result(trained, counter.clustering, card.seed),
-        provenance=_provenance(folder, card, stored, trained, time.process_time() - started),
-    )
-    fitted.write_files(folder)
-    write_record(folder.results_file, results)
-    return results
+    def __post_init__(self) -> None:
+        self._started = time.process_time()
+        self._stored = stored_samples(self.folder, self.card)
+        self._training = training_streams(self.folder, self.card)
+        self._manifests = {
+            (name, stream): manifest
+            for name in self._stored
+            for stream, manifest in self._stored[name].items()
+        }
+        check_comparable(self.card, list(self._manifests.values()))
+        self._in_process = is_small(self.cluster, list(self._manifests.values()))
+        self._splits: dict[str, SplitSample] = {}
 
+    def train(self) -> None:
+        """Unless the stored map fits the card."""
+        if not self._stored_map:
+            self._first_pass(counting=False, fitting=False)
 
-def _layout(folder: Folder, manifest: Manifest) -> Jets:
-    """A sample's columns, with no rows."""
-    return next(iter_jets(folder.root, manifest, batch_rows=1)).take(np.arange(0))
+    def analyse(self, counted: Results | None = None) -> Results:
+        """`counted` are earlier results of which all but the likelihood still holds."""
+        card = self.card
+        fitting = card.likelihood.enabled and bool(card.with_role("signal") and card.with_role("background"))
+        trained, jets, first = self._first_pass(counting=not counted, fitting=fitting)
+        with threadpool_limits(1):  # the last digits depend on the order of sums
+            if counted:
+                map_result = counted.map
+            else:
+                assert jets
+                self.clustering, map_result = describe_map(card, trained, jets)
+                del jets
+            placement = trained.placement(np.array(map_result.node_cluster))
+            features, rankings = self._rank(trained, placement, first) if fitting else ([], None)
+            second = self._second_pass(
+                placement, first, features, rankings if isinstance(rankings, dict) else {}
+            )
+            samples = {
+                name: self._yields(first | second, for_yields(streams))
+                for name, streams in self._stored.items()
+                if self._key(for_yields(streams)) in first | second
+            }
+            results = counted or self._counted(samples, second, map_result)
+            fitted = self._fit(results, samples, features, rankings) if card.likelihood.enabled else None
+        return results.model_copy(update={"likelihood": fitted, "provenance": self._provenance(trained)})
 
+    @cached_property
+    def _stored_map(self) -> TrainedMap | None:
+        try:
+            return load_map(self.folder, self.card)
+        except HepsomError:
+            return None
 
-def _headline_region(settings: Analysis, regions: list[str]) -> str | None:
-    return next((name for name in (settings.headline_region, "SR-II", *regions) if name in regions), None)
+    @staticmethod
+    def _key(manifest: Manifest) -> StreamKey:
+        return manifest.sample, manifest.stream
 
+    def _yields(self, sums: Mapping[StreamKey, Sums], manifest: Manifest) -> Yields:
+        return Yields(self.card, manifest, sums[self._key(manifest)])
 
-def _sample_result(counter: Counter, streams: Streams, yields: Yields) -> SampleResult:
-    manifest, sample = for_yields(streams), yields.sample
-    # The paper validates the map on unseen jets of the samples that it was trained on.
-    projected = streams["selected"] if manifest.sample in counter.card.map.samples else manifest
-    return SampleResult(
-        label=sample.label or manifest.sample,
-        role=sample.role,
-        stream=manifest.stream,
-        generated=manifest.generated,
-        held_out=1 - training_share(counter.card, manifest),
-        cross_section_fb=yields.cross_section_fb,
-        branching=sample.branching,
-        lepton_flavours=yields.multiplicity.lepton_flavours,
-        assignments=yields.multiplicity.assignments,
-        paper_branching_ratio=yields.paper_branching_ratio,
-        produced=yields.produced(),
-        produced_paper_convention=yields.produced(paper_convention=True),
-        cut_flow=yields.cut_flow(),
-        factorised=yields.sums.factorised,
-        regions={
-            region: yields.in_region(region, counter.clustering.paper_names) for region in yields.sums.regions
-        },
-        projection=counter.projection(projected),
-    )
+    def _run(self, name: str, readings: Mapping[StreamKey, Reading]) -> dict[StreamKey, Sums]:
+        one_pass = Pass(name, self.folder.root, readings)
+        self.cluster.run([one_pass], in_process=self._in_process)
+        return one_pass.sums
 
+    def _first_pass(
+        self, *, counting: bool, fitting: bool
+    ) -> tuple[TrainedMap, TrainingJets | None, dict[StreamKey, Sums]]:
+        card, trained, readings = self.card, self._stored_map, {}
+        training = self._training if counting or not trained else []
+        for key, manifest in self._manifests.items():
+            name, gives_yields = manifest.sample, manifest is for_yields(self._stored[manifest.sample])
+            fills: list[Fill] = [fill_cut_flow]
+            if any(key == self._key(trains) for trains in training):
+                fills.append(TrainingFill.of(card, manifest, None if trained else self.staging.root))
+            if fitting and gives_yields and card.sample(name).role in ("signal", "background"):
+                finish = partial(self._spool_split, manifest)
+                readings[key] = Reading(
+                    manifest, Reader.of(card, manifest), partial(_with_split, fills), finish=finish
+                )
+            # Before a training, every sample's columns are tried. A rare background must be known as such.
+            elif len(fills) > 1 or (
+                counting and gives_yields and (not trained or name in card.analysis.may_be_empty)
+            ):
+                readings[key] = Reading.fixed(manifest, Reader.of(card, manifest), fills)
+        sums = self._run("selection", readings)
+        of_training = {manifest.sample: sums[self._key(manifest)] for manifest in training}
+        jets = TrainingJets.of(training, of_training) if training else None
+        if not trained:
+            assert jets
+            trained = train_map(self.folder, self.staging, card, jets, of_training, self.cluster)
+        self.trained = trained
+        return trained, jets, sums
 
-def _map_result(trained: TrainedMap, clustering: Clustering, seed: int) -> MapResult:
-    som, survey = trained.som, clustering.survey
-    rows, columns, features = som.weights_.shape
-    planes = trained.unscale(som.weights_.reshape(-1, features))
-    chosen = scored_rows(survey.weight, seed)
-    subset = survey.rows[chosen].astype(np.float64)
-    return MapResult(
-        shape=(rows, columns),
-        training_jets=survey.jets,
-        quantization_error=rounded(som.history_["quantization_error"]),
-        topographic_error=rounded(som.history_.get("topographic_error", ())),
-        clusters=clustering.clusters,
-        scored_jets=len(subset),
-        scores=cluster_scores(subset, clustering.node_cluster[survey.node[chosen]]),
-        k_means_scores=cluster_scores(subset, k_means_labels(subset, len(clustering.clusters), seed)),
-        node_cluster=clustering.node_cluster.tolist(),
-        node_shares=rounded(np.bincount(survey.node, survey.weight, rows * columns)),
-        u_matrix=rounded(som.u_matrix().ravel()),
-        weight_planes={
-            name: rounded(plane) for name, plane in zip(trained.feature_names, planes.T, strict=True)
-        },
-        unborn_nodes=np.flatnonzero(~som.alive_).tolist(),
-    )
+    def _spool_split(self, manifest: Manifest, sums: Sums) -> None:
+        split = SplitSample.spool(Yields(self.card, manifest, sums), self.staging.root)
+        if split.events_per_weight:
+            self._splits[manifest.sample] = split
 
-
-def _is_paper_search(card: Card, regions: list[str]) -> bool:
-    usual = Card.model_construct()
-    by_role = {
-        role: {name for name, sample in card.samples.items() if sample.role == role}
-        for role in ("signal", "background")
-    }
-    return (
-        by_role == {"signal": paper.SIGNALS, "background": paper.BACKGROUNDS}
-        and all(
-            card.sample(name).process in ("tw", "ttbar") or name in card.analysis.included
-            for name in (paper.SIGNALS | paper.BACKGROUNDS) - {"qcd"}
+    def _rank(
+        self, trained: TrainedMap, placement: MapPlacement, first: Mapping[StreamKey, Sums]
+    ) -> tuple[list[str], dict[Method, BinnedRanking] | str]:
+        """The features that the rankings see, and the rankings or why there are none."""
+        fitted = [name for name in self._stored if self.card.sample(name).role in ("signal", "background")]
+        samples = {name: self._yields(first, for_yields(self._stored[name])) for name in fitted}
+        if obstacle := CutAndCount(self.card, samples).obstacle():
+            return [], obstacle
+        self._splits = {
+            name: self._splits[name] for name in fitted if name in self._splits
+        }  # in the card's order
+        features, methods = likelihood.features_and_methods(
+            self.card, [samples[name] for name in self._splits]
         )
-        and (card.jets, card.preselection) == (usual.jets, usual.preselection)
-        and card.analysis.trigger_efficiency == 1
-        and (card.generation.energy, card.analysis.luminosity)
-        == (usual.generation.energy, usual.analysis.luminosity)
-        and all(
-            card.analysis.regions[name] == PAPER_REGIONS[name] for name in regions if name in PAPER_REGIONS
-        )
-    )
+        splits = [
+            replace(split, reader=replace(split.reader, placement=placement))
+            for split in self._splits.values()
+        ]
+        tasks = 1 if self._in_process else min(self.cluster.workers, len(methods))
+        train = partial(likelihood.train_rankings, splits, trained.som.grid_, features)
+        calls = [partial(train, methods[index::tasks]) for index in range(tasks)]
+        rankings: dict[Method, BinnedRanking] = {}
+        for outcome in self.cluster.map("rankings", calls, in_process=self._in_process):
+            if isinstance(outcome, str):
+                return [], outcome
+            rankings |= outcome
+        return features, {method: rankings[method] for method in methods}
 
+    def _second_pass(
+        self,
+        placement: MapPlacement,
+        first: Mapping[StreamKey, Sums],
+        features: list[str],
+        rankings: Mapping[Method, BinnedRanking],
+    ) -> dict[StreamKey, Sums]:
+        card, readings = self.card, {}
+        for key, manifest in self._manifests.items():
+            name, streams = manifest.sample, self._stored[manifest.sample]
+            gives_yields = manifest is for_yields(streams)
+            fills: list[Fill] = []
+            if self.clustering and manifest is self._projected_stream(name):
+                fills.append(fill_projection)
+            if self.clustering and gives_yields:
+                fills.append(self._region_fill(self.clustering))
+            if rankings and gives_yields and name in self._splits:
+                fills.append(likelihood.template_fill(self._splits[name], features, rankings))
+            if fills or (self.clustering and for_yields(streams).lepton_filter):
+                factorised = gives_yields and key in first and self._yields(first, manifest).factorised
+                reader = Reader.of(card, manifest, placement)
+                readings[key] = Reading.fixed(manifest, reader, [fill_cut_flow, *fills], factorised)
+        return self._run("yields" if self.clustering else "templates", readings)
 
-def _provenance(
-    folder: Folder, card: Card, stored: dict[str, Streams], trained: TrainedMap, cpu_seconds: float
-) -> dict[str, Any]:
-    def made(manifest: Manifest) -> dict[str, Any]:
-        sizes = {"generated": manifest.generated, "jets": manifest.rows, "parts": len(manifest.parts)}
-        return sizes | {"cpu_seconds": manifest.cpu_seconds} | manifest.provenance
+    def _region_fill(self, clustering: Clustering) -> RegionFill:
+        classes = [
+            len(TAG_CLASSES) if tag_class is None else tag_class for tag_class in clustering.tag_classes
+        ]
+        drawn = self.card.tagging.model_copy(update={"weighted": False})
+        return RegionFill(np.array(classes), {DRAWN: drawn, **self.other_taggings})
 
-    samples: dict[str, dict[Stream, Any]] = {
-        name: {stream: made(manifest) for stream, manifest in streams.items()}
-        for name, streams in stored.items()
-    }
-    return {
-        "folder": str(folder.root),
-        "inputs_key": inputs_key(folder, card.to_table(), stored),
-        "seed": card.seed,
-        "versions": {"python": platform.python_version()} | {name: _version(name) for name in LIBRARIES},
-        "cpu_seconds": {
-            "samples": sum(
-                manifest.cpu_seconds for streams in stored.values() for manifest in streams.values()
+    def _projected_stream(self, name: str) -> Manifest:
+        """A sample that trains the map shows its unseen jets of the same kind."""
+        streams = self._stored[name]
+        return streams["selected"] if name in self.card.training_samples else for_yields(streams)
+
+    def _counted(
+        self, samples: dict[str, Yields], sums: Mapping[StreamKey, Sums], map_result: MapResult
+    ) -> Results:
+        card, self.yields = self.card, samples
+        self.projected = {name: self._yields(sums, self._projected_stream(name)) for name in samples}
+        counting, node_cluster = CutAndCount(card, samples), np.array(map_result.node_cluster)
+        regions = [
+            region
+            for region in card.analysis.regions
+            if all(region in own.sums["regions"] for own in samples.values())
+        ]
+        missing = [name for name in card.samples if name not in samples]
+        return Results(
+            luminosity=card.analysis.luminosity,
+            tagger=card.tagging.label if any(own.layout.uses_tagger for own in samples.values()) else "none",
+            weighted_tags=card.tagging.weighted,
+            background_systematic=card.analysis.background_systematic,
+            notes=list(self._notes(missing, regions, map_result)),
+            missing_samples=missing,
+            headline_region=next(
+                (name for name in (card.analysis.headline_region, *regions) if name in regions), None
             ),
-            "training": training_cpu_seconds(folder, trained),
-            "analysis": cpu_seconds,
-        },
-        "samples": samples,
-        "card": card.to_table(),
-    }
+            regions={region: counting.region_result(region) for region in regions},
+            m_bb_edges=M_BB_EDGES.tolist(),
+            samples={
+                name: own.result(
+                    regions, self._jet_efficiency(own, sums), self.projected[name].projection(node_cluster)
+                )
+                for name, own in samples.items()
+            },
+            map=map_result,
+            provenance={},
+        )
+
+    def _jet_efficiency(self, sample: Yields, sums: Mapping[StreamKey, Sums]) -> Count:
+        if not sample.manifest.lepton_filter:
+            return sample.jet_efficiency()
+        # Most jets fail the lepton cut. The filter keeps so few of those, at such weights, that both their
+        # sum and its error usually come out too low.
+        if selected := self._stored[sample.manifest.sample].get("selected"):
+            return self._yields(sums, selected).jet_efficiency()
+        return Count(reason="its jet efficiency needs a `selected` stream; set its `events`")
+
+    def _fit(
+        self,
+        results: Results,
+        samples: Mapping[str, Yields],
+        features: list[str],
+        rankings: Mapping[Method, BinnedRanking] | str | None,
+    ) -> LikelihoodResult:
+        if rankings is None:
+            rankings = (
+                f"no {'background' if self.card.with_role('signal') else 'signal'} sample gives a yield"
+            )
+        if isinstance(rankings, str):
+            return LikelihoodResult(method=self.card.likelihood.method, reason=rankings)
+        totals = results.regions[results.headline_region].expected if results.headline_region else None
+        reference = CutAndCount(self.card, samples).signal_over_root_background(totals)
+        fitted = {name: (split, samples[name]) for name, split in self._splits.items()}
+        return likelihood.fit_likelihood(self.card, fitted, features, rankings, reference, self.staging)
+
+    def _notes(self, missing: list[str], regions: list[str], map_result: MapResult) -> Iterator[str]:
+        """What a reader of the results must be told, each thing once."""
+        card = self.card
+        if missing:
+            yield f"The folder lacks these samples of the card: {', '.join(missing)}."
+        simulated = any("generation" in manifest.physics for manifest in self._manifests.values())
+        if simulated and not card.generation.multiparton_interactions:
+            yield "Multiparton interactions were off (generation.multiparton_interactions = false)."
+        if card.map.metric == "cosine":
+            yield "With the cosine distance a node is only a direction, so the weight planes have no units."
+        if (clusters := len(map_result.clusters)) < (card.analysis.clusters.count or 0):
+            yield f"The jets allow only {clusters} of the card's {card.analysis.clusters.count} clusters."
+        samples_by_note: dict[str, list[str]] = {}
+        for name, sample in self.yields.items():
+            for note in dict.fromkeys(self._sample_notes(name, sample)):
+                samples_by_note.setdefault(note, []).append(name)
+        yield from (f"{', '.join(names)}: {note}" for note, names in samples_by_note.items())
+        for region in [region for region in card.analysis.regions if region not in regions]:
+            cuts = card.analysis.comparisons(region)
+            lacking = ((name, cut.variable) for name in self.yields for cut in cuts)
+            name, variable = next(
+                pair for pair in lacking if pair[1] not in self.yields[pair[0]].layout.columns
+            )
+            yield f"Region {region} is left out: sample {name} has no column {variable}."
+
+    def _sample_notes(self, name: str, sample: Yields) -> Iterator[str]:
+        yield from (note for manifest in self._stored[name].values() for note in manifest.notes)
+        if not sample.counts.jet.events:
+            yield "no selected jet is available for the yields."
+        if cuts := sample.layout.score_cuts:
+            shown = ", ".join(f"{flavour} >= {cut:g}" for flavour, cut in cuts.items())
+            yield f"tags are cuts on its own scores ({shown}), not the {self.card.tagging.label} tagger."
+        for column, cut in self.card.preselection:
+            is_applied = cut and any(column in other.layout.columns for other in self.yields.values())
+            if is_applied and column not in sample.layout.columns:
+                yield f"it has no column {column}, and is taken to have passed that cut."
+
+    def _provenance(self, trained: TrainedMap) -> dict[str, Any]:
+        def made(manifest: Manifest) -> dict[str, Any]:
+            sizes = {"generated": manifest.generated, "jets": manifest.rows, "parts": len(manifest.parts)}
+            return sizes | {"cpu_seconds": manifest.cpu_seconds} | manifest.provenance
+
+        table, home = self.card.to_table(), self.folder if self._stored_map else self.staging
+        return {
+            "folder": str(self.folder.root),
+            "inputs_key": inputs_key(self.folder, table, home.map_file),
+            "analysis_version": ANALYSIS_VERSION,
+            "seed": self.card.seed,
+            "versions": {"python": platform.python_version()} | {name: _version(name) for name in LIBRARIES},
+            "cpu_seconds": {
+                "samples": sum(manifest.cpu_seconds for manifest in self._manifests.values()),
+                "training": training_cpu_seconds(home, trained),
+                "analysis": time.process_time() - self._started + self.cluster.task_seconds,
+            },
+            "samples": {
+                name: {stream: made(manifest) for stream, manifest in streams.items()}
+                for name, streams in self._stored.items()
+            },
+            "card": table,
+        }
+
+
+def _with_split(fills: list[Fill], sums: Sums) -> list[Fill]:
+    return [*fills, partial(likelihood.fill_split, likelihood.shares_so_far(sums))]
 
 
 def _version(library: str) -> str | None:

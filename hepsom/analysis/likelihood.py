@@ -1,254 +1,336 @@
-"""The likelihood of a run: rankings and bins from its design events, and templates from the others."""
+"""The likelihood of a run: rankings and bins from its training split, and templates from the other events."""
 
 import json
-import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 
-from hepsom.analysis.clusters import best_nodes
-from hepsom.analysis.expectation import Expectation
-from hepsom.analysis.map import TrainedMap
-from hepsom.analysis.rankings import Ranking, Trainer, tag_cell
-from hepsom.analysis.rows import feature_matrix
-from hepsom.config.analysis import JET_VARIABLES
-from hepsom.config.base import unknown_name
+from hepsom.analysis.rankings import INPUTS, Ranking, Trainer, ranking_input
+from hepsom.analysis.rows import Batch, Reader, Rows, bounded_batches
+from hepsom.analysis.sums import Fill, Sums
+from hepsom.analysis.variations import HEAVY_FLAVOUR, Binning, varied_histograms
+from hepsom.analysis.yields import Yields
+from hepsom.config.analysis import Tagging
 from hepsom.config.card import Card
 from hepsom.config.searches import Method
-from hepsom.errors import ConfigError
-from hepsom.records import Columns, concatenate_columns, take_rows
-from hepsom.results.estimates import Estimate, rounded
-from hepsom.som.classifier import SOMClassifier
-from hepsom.stats.binning import best_starts, bin_of, slice_edges, supported_bins
-from hepsom.stats.histogram import VARIED, Spectrum
-from hepsom.stats.likelihood import Templates, workspace
-from hepsom.stats.likelihood_results import LikelihoodResult, MethodResult
-from hepsom.stats.sensitivity import by_luminosity, method_result
+from hepsom.records import Columns, Jets, concatenate_columns
+from hepsom.results.analysis import Bin, LikelihoodResult, MethodResult, Reach, Sensitivity
+from hepsom.results.estimates import Count, Estimate, rounded
+from hepsom.som.grid import Grid
+from hepsom.stats.binning import best_starts, bin_of, signal_over_root_background, slice_edges, supported_bins
+from hepsom.stats.histogram import Histogram
+from hepsom.stats.likelihood import Fit, Templates, workspace
+from hepsom.store.features import read_spooled_jets, spool_jets
 from hepsom.store.files import write_atomically
 from hepsom.store.folder import Folder
+from hepsom.variables import VARIABLES
 
-log = logging.getLogger(__name__)
-
-# Jets x features of one sample that the design holds in memory. Further events go to the result.
+# Jets x features of one sample that the training split holds in memory. Further events go to the result.
 DESIGN_VALUES = 4_000_000
+FULL_SAMPLES = 8  # more samples than these share the room of so many
 # Bins are cut to this many times the least events, so that few fall short on the other events.
 MARGIN = 1.5
-SCORED_ROWS = 500_000  # at a time
+SIGNAL_ROWS = 300_000
 
 
 @dataclass(frozen=True)
-class Fitted:
-    result: LikelihoodResult | None
-    workspace: dict[str, Any] | None = None
-    classifier: SOMClassifier | None = None
+class TrainingSplit:
+    """The jets whose random number `split` is below `share`, which falls until they are few enough."""
 
-    def write_files(self, folder: Folder) -> None:
-        """Those of an earlier analysis are removed if this one has none."""
-        if self.workspace:
-            write_atomically(folder.workspace_file, json.dumps(self.workspace, indent=1).encode())
-        else:
-            folder.workspace_file.unlink(missing_ok=True)
-        if self.classifier:
-            self.classifier.save(folder.supervised_map_file)
-        else:
-            folder.supervised_map_file.unlink(missing_ok=True)
+    jets: Jets
+    share: float
+    most: int
+
+    def __add__(self, other: "TrainingSplit") -> "TrainingSplit":
+        share = min(self.share, other.share)
+        return TrainingSplit(Jets.concatenate([self.jets, other.jets]), share, self.most).trimmed()
+
+    def trimmed(self) -> "TrainingSplit":
+        split, share = self.jets.columns["split"], self.share
+        if len(split) > self.most:
+            share = min(share, float(np.partition(split, self.most)[self.most]))
+        kept = split < share
+        return TrainingSplit(self.jets if kept.all() else self.jets.take(kept), share, self.most)
+
+
+def fill_split(shares: Mapping[str, float], batch: Batch) -> Sums:
+    """Gives `split` and, if the sample may be factorised, `factorised_split`. `shares` are those so far."""
+    card, rows, settings = batch.card, batch.held_out, batch.card.likelihood
+    # A table need not have the default extra features. Any other unknown name is a mistake.
+    rows.require(
+        "likelihood.extra_features", [name for name in settings.extra_features if name not in VARIABLES]
+    )
+    rows.require("likelihood.cuts", [cut.variable for cut in settings.comparisons])
+    rows.require("likelihood.method", ("n_b", "n_c") if settings.method == "tag_counts" else ())
+    rows.require("systematics.scales", list(card.systematics.scales))
+
+    wanted = {"event", "rank", "weight", *VARIABLES, *card.used_variables()}
+    room = DESIGN_VALUES * min(FULL_SAMPLES / len(card.with_role("signal") + card.with_role("background")), 1)
+    most = int(
+        room / len({*card.features.names, *(name for name in settings.extra_features if name in rows)})
+    )
+    populations = {"split": batch.population}
+    if batch.reader.sample in card.analysis.may_be_empty:
+        populations["factorised_split"] = rows
+    sums = Sums()
+    for name, population in populations.items():
+        split, share = _split_numbers(population), shares.get(name, settings.design_fraction)
+        jets = population.take(split < share).own_jets(wanted).with_columns(**{"split": split[split < share]})
+        sums[name] = TrainingSplit(jets, share, most).trimmed()
+    return sums
+
+
+def shares_so_far(sums: Sums) -> dict[str, float]:
+    return {name: value.share for name, value in sums.items() if isinstance(value, TrainingSplit)}
+
+
+@dataclass(frozen=True)
+class SplitSample:
+    """A sample whose training split lies in `file`."""
+
+    reader: Reader
+    file: Path
+    share: float
+    events_per_weight: float
+    tagging: Tagging
+
+    @classmethod
+    def spool(cls, sample: Yields, folder: Path) -> "SplitSample":
+        """Takes the splits out of the sample's sums."""
+        splits = sample.sums.pop("split"), sample.sums.pop("factorised_split", None)
+        split, file = splits[sample.factorised], folder / f"{sample.manifest.sample}-split.npz"
+        spool_jets(file, split.jets)
+        tagging = sample.card.tagging
+        if sample.sample.role == "signal":
+            # A signal's common tags are the ones that matter, so a large sample may skip rare ones.
+            least = np.clip(sample.population.events / SIGNAL_ROWS, tagging.min_probability, 1)
+            tagging = tagging.model_copy(update={"min_probability": float(least)})
+        return cls(
+            Reader.of(sample.card, sample.manifest), file, split.share, sample.events_per_weight or 0, tagging
+        )
+
+    def fitted_rows(self, rows: Rows) -> Rows:
+        tagged = rows.with_tagging(self.tagging)
+        return tagged.take(tagged.passes(self.reader.card.likelihood.comparisons))
+
+
+@dataclass(frozen=True)
+class BinnedRanking:
+    ranking: Ranking
+    edges: np.ndarray
+
+
+def features_and_methods(card: Card, samples: Sequence[Yields]) -> tuple[list[str], list[Method]]:
+    """Of those that the card asks for, the ones that every sample allows."""
+    settings = card.likelihood
+
+    def all_have(*names: str) -> bool:
+        return all(name in sample.layout.columns for sample in samples for name in names)
+
+    features = dict.fromkeys([*card.features.names, *filter(all_have, settings.extra_features)])
+    methods = dict.fromkeys((*settings.compare, settings.method))
+    return list(features), [method for method in methods if method != "tag_counts" or all_have("n_b", "n_c")]
+
+
+def train_rankings(
+    samples: Sequence[SplitSample], grid: Grid, features: Sequence[str], methods: Sequence[Method]
+) -> dict[Method, BinnedRanking] | str:
+    """One task. Gives the reason instead, if there is too little to learn from."""
+    card, rows = samples[0].reader.card, _training_rows(samples, features, methods)
+    is_signal, settings = rows["is_signal"], card.likelihood
+    for role, own in (("signal", is_signal), ("background", ~is_signal)):
+        if not rows["weight"][own].sum() > 0:
+            return f"no {role} event is left to choose the bins; add events, or loosen likelihood.cuts"
+    least = MARGIN * settings.min_effective_events * settings.design_fraction / (1 - settings.design_fraction)
+    trainer, binned = Trainer(card, grid, rows), {}
+    for method in methods:
+        ranking, inputs = trainer.ranking(method), rows[INPUTS[method][0]]
+        score = np.concatenate(
+            [ranking.score(piece) for piece in np.array_split(inputs, 1 + inputs.size // 2**22)]
+        )
+        edges = slice_edges(score[is_signal], rows["weight"][is_signal])
+        signal, background = (
+            Histogram.fill(bin_of(score[own], edges), len(edges) + 1, rows["weight"][own], rows["event"][own])
+            for own in (is_signal, ~is_signal)
+        )
+        binned[method] = BinnedRanking(
+            ranking, edges[best_starts(signal, background, settings.max_bins, least) - 1]
+        )
+    return binned
+
+
+def template_fill(
+    sample: SplitSample, features: Sequence[str], rankings: Mapping[Method, BinnedRanking]
+) -> Fill:
+    """The fill that gives `templates`, by method, from the events outside the training split."""
+    binnings: dict[str, Binning] = {
+        method: Binning(partial(_bin, method, features, one.ranking.score, one.edges), len(one.edges) + 1)
+        for method, one in rankings.items()
+    }
+    return partial(_fill_templates, sample, binnings)
 
 
 def fit_likelihood(
     card: Card,
-    trained: TrainedMap,
-    samples: Mapping[str, Expectation],
-    variables: Mapping[str, Sequence[str]],
-    obstacle: str | None,
+    samples: Mapping[str, tuple[SplitSample, Yields]],
+    features: Sequence[str],
+    rankings: Mapping[Method, BinnedRanking],
     reference: Estimate,
-) -> Fitted:
-    """`reference` is S / sqrt(B) of the headline region's cuts."""
-    settings = card.likelihood
-    if not settings.enabled:
-        return Fitted(None)
-    if obstacle:
-        return Fitted(LikelihoodResult(method=settings.method, reason=obstacle))
-    used = {
-        name: sample
-        for name, sample in samples.items()
-        if sample.yields.sample.role in ("signal", "background") and sample.events_per_weight
-    }
-    analysis = _Analysis(card, trained, used, {name: variables[name] for name in used})
-    if reason := analysis.shortage():
-        return Fitted(LikelihoodResult(method=settings.method, reason=reason))
-
-    found = {method: analysis.result(method, reference) for method in analysis.methods}
-    headline = found[settings.method]
+    staging: Folder,
+) -> LikelihoodResult:
+    """Writes the workspace and any supervised map. `reference` is S / sqrt(B) of the headline region."""
+    settings, methods, templates = card.likelihood, {}, {}
+    uncertainties = {name: yields.uncertainty for name, (_, yields) in samples.items()}
+    for method, binned in rankings.items():
+        histograms = {
+            name: yields.sums["templates"][method].scaled(split.events_per_weight / (1 - split.share))
+            for name, (split, yields) in samples.items()
+        }
+        unmerged = Templates(histograms, set(card.with_role("signal")), uncertainties)
+        number = supported_bins(unmerged.background, settings.min_effective_events)
+        templates[method] = unmerged.merged(number)
+        merged = replace(binned, edges=binned.edges[np.diff(number) > 0])
+        methods[method] = _method_result(card, templates[method], merged, reference)
+    headline = methods[settings.method]
     if headline.reason:
-        return Fitted(LikelihoodResult(method=settings.method, reason=headline.reason))
-    templates, _ = analysis.supported(settings.method)
+        return LikelihoodResult(method=settings.method, reason=headline.reason)
+
     # Room for the limit at a hundredth of the luminosity.
     largest = max(100 * (headline.with_systematics.limit.value or 0) / card.analysis.signal_branching, 10)
-    result = LikelihoodResult(
+    model = workspace(templates[settings.method], largest_strength=largest)
+    write_atomically(staging.workspace_file, json.dumps(model, indent=1).encode())
+    if "supervised_map" in rankings and (classifier := rankings["supervised_map"].ranking.classifier):
+        classifier.save(staging.supervised_map_file)
+    return LikelihoodResult(
         method=settings.method,
         cuts=list(settings.cuts),
-        features=[*card.features.names, *analysis.extra_features],
+        features=list(features),
         reference=reference,
-        methods=found,
-        luminosities=by_luminosity(templates, card),
+        methods=methods,
+        luminosities=[
+            _reach(card, templates[settings.method], headline, luminosity)
+            for luminosity in sorted({*settings.luminosities, card.analysis.luminosity})
+        ],
     )
-    supervised = analysis.rankings.get("supervised_map")
-    return Fitted(
-        result, workspace(templates, largest_strength=largest), supervised.classifier if supervised else None
-    )
 
 
-@dataclass(frozen=True)
-class _Analysis:
-    card: Card
-    trained: TrainedMap
-    samples: Mapping[str, Expectation]
-    variables: Mapping[str, Sequence[str]]
+def _split_numbers(rows: Rows) -> np.ndarray:
+    return rows.reader.uniform("design", rows["event"])
 
-    @cached_property
-    def extra_features(self) -> list[str]:
-        """A feature table need not have the default ones. Any other unknown name is a mistake."""
-        wanted = self.card.likelihood.extra_features
-        self._require("extra_features", (name for name in wanted if name not in JET_VARIABLES))
-        new = dict.fromkeys(name for name in wanted if name not in self.card.features.names)
-        return [name for name in new if self._all_have(name)]
 
-    @cached_property
-    def methods(self) -> list[Method]:
-        settings = self.card.likelihood
-        if settings.method == "tag_counts":
-            self._require("method", ("n_b", "n_c"))
-        methods = dict.fromkeys((*settings.compare, settings.method))
-        return [method for method in methods if method != "tag_counts" or self._has_tags]
-
-    def shortage(self) -> str | None:
-        self._require("cuts", (cut.variable for cut in self.card.likelihood.comparisons))
-        for role, rows in (("signal", self._is_signal), ("background", ~self._is_signal)):
-            if not self._design["weight"][rows].sum() > 0:
-                return f"no {role} event is left to choose the bins; add events, or loosen likelihood.cuts"
-        return None
-
-    @cached_property
-    def rankings(self) -> dict[Method, Ranking]:
-        log.info("ranking %s ways of tagging jets for the likelihood", f"{len(self._is_signal):,}")
-        trainer = Trainer(self.card, self.trained.som, self._design, self._is_signal)
-        return {method: trainer.ranking(method) for method in self.methods}
-
-    def supported(self, method: Method) -> tuple[Templates, np.ndarray]:
-        """The templates and the edges, after any bin that fell short has joined its neighbour."""
-        templates = self._templates[method]
-        number = supported_bins(templates.background, self.card.likelihood.min_effective_events)
-        return templates.merged(number), self._edges[method][np.diff(number) > 0]
-
-    def result(self, method: Method, reference: Estimate) -> MethodResult:
-        (templates, edges), ranking = self.supported(method), self.rankings[method]
-        details: dict[str, object] = {"edges": edges.tolist()}
-        if ranking.node_scores is not None:
-            details["node_bins"] = bin_of(ranking.node_scores, edges).tolist()
-        if ranking.classifier:
-            details["relevance"] = rounded(ranking.classifier.relevance_)
-        return method_result(templates, reference, self.card).model_copy(update=details)
-
-    @property
-    def _has_tags(self) -> bool:
-        return self._all_have("n_b") and self._all_have("n_c")
-
-    def _all_have(self, variable: str) -> bool:
-        return all(variable in known for known in self.variables.values())
-
-    def _require(self, key: str, names: Iterable[str]) -> None:
-        for name in names:
-            for sample, known in self.variables.items():
-                if name not in known:
-                    raise ConfigError(
-                        f"likelihood.{key}: in sample {sample!r}, {unknown_name('column', name, known)}"
-                    )
-
-    def _design_share(self, sample: Expectation) -> float:
-        most_jets = DESIGN_VALUES / (len(self.card.features.names) + len(self.extra_features))
-        return min(
-            self.card.likelihood.design_fraction, most_jets / max(sample.yields.sums.population.events, 1)
-        )
-
-    def _batches(self, sample: Expectation, *, design: bool) -> Iterator[Columns]:
-        """What the rankings need, weighted to the events that the whole sample expects."""
-        share = self._design_share(sample)
-        low, high = (0, share) if design else (share, 1)
-        for columns in sample.batches(low, high, self.card.likelihood.comparisons, varied=not design):
-            matrix = feature_matrix(columns, self.card)
-            extra = (_or_zero(columns[name]) for name in self.extra_features)
-            yield {
-                "event": columns["event"],
-                "weight": columns["weight"] * ((sample.events_per_weight or 0) / (high - low)),
-                "features": np.concatenate([matrix, *(x[:, None] for x in extra)], axis=1, dtype=np.float32),
-                "node": best_nodes(self.trained, matrix),
-                **(
-                    {"tags": tag_cell(_or_zero(columns["n_b"]), _or_zero(columns["n_c"]))}
-                    if self._has_tags
-                    else {}
-                ),
-                **{name: values for name, values in columns.items() if name.startswith(VARIED)},
-            }
-
-    @cached_property
-    def _design(self) -> Columns:
-        batches, first_event = [], 0
-        for sample in self.samples.values():
-            for rows in self._batches(sample, design=True):
-                is_signal = np.full(len(rows["event"]), sample.yields.sample.role == "signal")
-                batches.append(rows | {"event": rows["event"] + first_event, "is_signal": is_signal})
-            first_event += sample.manifest.generated
-        return concatenate_columns(batches)
-
-    @property
-    def _is_signal(self) -> np.ndarray:
-        return self._design["is_signal"]
-
-    @cached_property
-    def _edges(self) -> dict[Method, np.ndarray]:
-        settings, found = self.card.likelihood, {}
-        least = (
-            MARGIN * settings.min_effective_events * settings.design_fraction / (1 - settings.design_fraction)
-        )
-        weights = {name: self._design[name] for name in ("event", "weight")}
-        parts = [(take_rows(weights, rows), rows) for rows in (self._is_signal, ~self._is_signal)]
-        for method, ranking in self.rankings.items():
-            score = _scores(ranking, self._design)
-            edges = slice_edges(score[self._is_signal], weights["weight"][self._is_signal])
-            signal, background = (
-                Spectrum.of(part, bin_of(score[rows], edges), len(edges) + 1) for part, rows in parts
+def _training_rows(
+    samples: Sequence[SplitSample], features: Sequence[str], methods: Sequence[Method]
+) -> Columns:
+    """Weighted to the events that each whole sample expects."""
+    kinds = {kind for method in methods for kind in INPUTS[method]}
+    batches, first_event = [], 0
+    for sample in samples:
+        for jets in bounded_batches(read_spooled_jets(sample.file), sample.tagging):
+            rows = sample.fitted_rows(sample.reader.rows(jets))
+            batches.append(
+                {kind: ranking_input(rows, kind, features) for kind in kinds}
+                | {
+                    "event": first_event + rows.jet_numbers,
+                    "weight": rows["weight"] * (sample.events_per_weight / sample.share),
+                    "is_signal": np.full(rows.size, sample.reader.role == "signal"),
+                }
             )
-            found[method] = edges[best_starts(signal, background, settings.max_bins, least) - 1]
-        return found
-
-    @cached_property
-    def _templates(self) -> dict[Method, Templates]:
-        spectra: dict[Method, dict[str, Spectrum]] = {method: {} for method in self.methods}
-        for name, sample in self.samples.items():
-            for rows in self._batches(sample, design=False):
-                for method, edges in self._edges.items():
-                    found = Spectrum.of(
-                        rows, bin_of(_scores(self.rankings[method], rows), edges), len(edges) + 1
-                    )
-                    spectra[method][name] = (
-                        spectra[method][name] + found if name in spectra[method] else found
-                    )
-        signals = {name for name, sample in self.samples.items() if sample.yields.sample.role == "signal"}
-        uncertainties = {name: sample.uncertainty for name, sample in self.samples.items()}
-        return {method: Templates(by_sample, signals, uncertainties) for method, by_sample in spectra.items()}
+            first_event += len(jets)
+    return concatenate_columns(batches)
 
 
-def _or_zero(values: np.ndarray) -> np.ndarray:
-    """A table may leave gaps in columns that are not its features. They count as an absent subjet's do."""
-    return np.where(np.isfinite(values), values, 0)
+def _bin(
+    method: Method, features: Sequence[str], score: Callable, edges: np.ndarray, rows: Rows
+) -> np.ndarray:
+    return bin_of(score(ranking_input(rows, INPUTS[method][0], features)), edges)
 
 
-def _scores(ranking: Ranking, rows: Columns) -> np.ndarray:
-    starts = range(0, len(rows["event"]), SCORED_ROWS)
-    pieces = (
-        {name: values[start : start + SCORED_ROWS] for name, values in rows.items()} for start in starts
+def _fill_templates(sample: SplitSample, binnings: Mapping[str, Binning], batch: Batch) -> Sums:
+    def choose(population: Rows) -> Rows:
+        return sample.fitted_rows(population.take(_split_numbers(population) >= sample.share))
+
+    return Sums(templates=Sums(varied_histograms(batch, choose, binnings)))
+
+
+def _method_result(
+    card: Card, templates: Templates, binned: BinnedRanking, reference: Estimate
+) -> MethodResult:
+    least, least_signal = card.likelihood.min_effective_events, card.analysis.min_effective_events
+    if templates.background.effective_events.min() < least:
+        return MethodResult(reason=f"the background rests on fewer than {least:g} effective events")
+    if templates.signal.content().effective_events < least_signal:
+        return MethodResult(reason=f"the signal rests on fewer than {least_signal:g} effective events")
+    value, error = signal_over_root_background(templates.signal, templates.background)
+    gain, ranking = Estimate(reason=reference.reason), binned.ranking
+    if reference.value:
+        spread = math.hypot(error / value, (reference.error or 0) / reference.value)
+        gain = Estimate(value=value / reference.value, error=value / reference.value * spread)
+    return MethodResult(
+        bins=_bins(card, templates),
+        edges=binned.edges.tolist(),
+        signal_over_root_background=Estimate(value=value, error=error),
+        gain=gain,
+        statistical=_sensitivity(card, templates, systematics=False),
+        with_systematics=_sensitivity(card, templates, systematics=True),
+        node_bins=[] if ranking.node_scores is None else bin_of(ranking.node_scores, binned.edges).tolist(),
+        relevance=rounded(ranking.classifier.relevance_) if ranking.classifier else [],
     )
-    return np.concatenate([np.zeros(0), *map(ranking.score, pieces)])
+
+
+def _reach(card: Card, templates: Templates, headline: MethodResult, luminosity: float) -> Reach:
+    statistical, with_systematics = headline.statistical, headline.with_systematics
+    if luminosity != card.analysis.luminosity:
+        templates = templates.scaled(luminosity / card.analysis.luminosity)
+        statistical, with_systematics = (
+            _sensitivity(card, templates, systematics=on) for on in (False, True)
+        )
+    return Reach(
+        luminosity=luminosity,
+        least_background=templates.background.expected.min(),
+        statistical=statistical,
+        with_systematics=with_systematics,
+    )
+
+
+def _sensitivity(card: Card, templates: Templates, *, systematics: bool) -> Sensitivity:
+    fit, parameter = Fit(templates, systematics=systematics), card.analysis.signal_branching
+    value, error = fit.significance()
+    significance, limits = Estimate(value=value, error=error), fit.limits()
+    if limits is None:
+        return Sensitivity(
+            significance=significance, limit=Estimate(reason="the uncertainties allow any rate")
+        )
+    bands, error = limits[0] * parameter, limits[1] * parameter
+    return Sensitivity(
+        significance=significance, limit=Estimate(value=bands[2], error=error), bands=bands.tolist()
+    )
+
+
+def _bins(card: Card, templates: Templates) -> list[Bin]:
+    def counts(histogram: Histogram) -> list[Count]:
+        columns = histogram.expected, histogram.errors, histogram.effective_events
+        return [
+            Count(value=value, error=error, effective_events=n)
+            for value, error, n in zip(*columns, strict=True)
+        ]
+
+    background, heavy = templates.background, [None] * len(templates.background)
+    if HEAVY_FLAVOUR in background.varied:
+        up, down = background.varied[HEAVY_FLAVOUR]
+        heavy = list((up - down) / (2 * card.systematics.heavy_flavour) / background.expected)
+    samples = {name: counts(histogram) for name, histogram in templates.samples.items()}
+    return [
+        Bin(
+            signal=signal,
+            background=total,
+            samples={name: own[index] for name, own in samples.items()},
+            heavy_flavour_share=heavy[index],
+        )
+        for index, (signal, total) in enumerate(
+            zip(counts(templates.signal), counts(background), strict=True)
+        )
+    ]

@@ -1,62 +1,74 @@
-"""The methods that rank jets by how much they look like the signal. All learn from the same design events."""
+"""The methods that rank jets by how much they look like the signal. All learn from the training split."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
-from sklearn.cluster import KMeans
-from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.preprocessing import StandardScaler
 
+from hepsom.analysis.rows import Rows
 from hepsom.config.card import Card
 from hepsom.config.searches import Method
 from hepsom.random import random_stream
 from hepsom.records import Columns
-from hepsom.som.classifier import SOMClassifier
-from hepsom.som.estimator import SOM
+from hepsom.som.grid import Grid
+from hepsom.som.locator import ClassifierLocator, ClassifierUnits, Locator
+from hepsom.som.nearest import LivingNodes
+from hepsom.som.outliers import clipped, usual_range
+from hepsom.som.space import Space
 from hepsom.som.votes import FLOOR_IN_ROWS, balanced, class_sums, node_probabilities
+from hepsom.stats.forest import Forest
+
+if TYPE_CHECKING:  # a worker loads scikit-learn only for the methods that need it
+    from hepsom.som.classifier import SOMClassifier
+
+Input = Literal["node", "tags", "features"]
 
 MOST_TAGS = 3  # of a flavour; jets with more count as having so many
-TAG_CELLS = (MOST_TAGS + 1) ** 2
 CENTRES, K_MEANS_ROWS = 400, 50_000
 TREE_ROWS = 300_000
 TREES = {"max_iter": 100, "l2_regularization": 10, "early_stopping": False}
+# What each method learns from. It ranks by the first.
+INPUTS: dict[Method, tuple[Input, ...]] = {
+    "map": ("node",),
+    "supervised_map": ("features",),
+    "tag_counts": ("tags",),
+    "k_means": ("features",),
+    "boosted_trees": ("features", "node"),
+}
 
 
-@dataclass(frozen=True)
-class Ranking:
-    score: Callable[[Columns], np.ndarray]  # rises with s/b
-    node_scores: np.ndarray | None = None  # (rows, columns), if it is a map
-    classifier: SOMClassifier | None = None
-
-
-def tag_cell(n_b: np.ndarray, n_c: np.ndarray) -> np.ndarray:
-    n_b, n_c = (np.clip(count, 0, MOST_TAGS).astype(np.int8) for count in (n_b, n_c))
+def ranking_input(rows: Rows, kind: Input, features: Sequence[str]) -> np.ndarray:
+    if kind == "node":
+        return rows["node"]
+    if kind == "features":
+        return rows.filled_matrix(tuple(features))
+    n_b, n_c = rows.filled_matrix(("n_b", "n_c")).clip(0, MOST_TAGS).astype(np.int64).T
     return n_b * (MOST_TAGS + 1) + n_c
 
 
 @dataclass(frozen=True)
+class Ranking:
+    score: Callable[[np.ndarray], np.ndarray]  # of the method's input; picklable, and rises with s/b
+    node_scores: np.ndarray | None = None  # (rows, columns), if it is a map
+    classifier: "SOMClassifier | None" = None
+
+
+@dataclass(frozen=True)
 class Trainer:
-    """`rows` holds `features`, `node` on the run's map, `weight` and, if there are tags, `tags`."""
+    """`rows` holds `weight`, `is_signal` and the inputs. `grid` is that of the run's map."""
 
     card: Card
-    som: SOM
+    grid: Grid
     rows: Columns
-    is_signal: np.ndarray
 
     def ranking(self, method: Method) -> Ranking:
-        return {
-            "map": self._map,
-            "supervised_map": self._supervised_map,
-            "tag_counts": self._tag_counts,
-            "k_means": self._k_means,
-            "boosted_trees": self._boosted_trees,
-        }[method]()
+        return getattr(self, f"_{method}")()
 
     @cached_property
     def _label(self) -> np.ndarray:
-        return self.is_signal.astype(np.int64)
+        return self.rows["is_signal"].astype(np.int64)
 
     @cached_property
     def _weight(self) -> np.ndarray:
@@ -65,35 +77,46 @@ class Trainer:
 
     @cached_property
     def _node_scores(self) -> np.ndarray:
-        return node_probabilities(self.som.grid_, self.rows["node"], self._label, self._weight, 2)[:, 1]
+        return node_probabilities(self.grid, self.rows["node"], self._label, self._weight, 2)[:, 1].copy()
 
     def _map(self) -> Ranking:
-        scores = self._node_scores
-        return Ranking(lambda rows: scores[rows["node"]], scores.reshape(self.som.alive_.shape))
+        return Ranking(self._node_scores.take, self._node_scores.reshape(self.grid.rows, self.grid.cols))
 
     def _supervised_map(self) -> Ranking:
+        from hepsom.som.classifier import SOMClassifier
+
         classifier = SOMClassifier(self.card.likelihood.shape, random_state=self.card.seed)
         classifier.fit(self.rows["features"], self._label, self._weight)
-        scores = classifier.node_probabilities_[..., 1]
-        return Ranking(
-            lambda rows: scores.take(classifier.predict_node(rows["features"])), scores, classifier
-        )
+        scores = classifier.node_probabilities_[..., 1].copy()
+        return Ranking(partial(_node_score, classifier.locator(), scores), scores, classifier)
 
     def _tag_counts(self) -> Ranking:
-        return self._by_cell(lambda rows: rows["tags"].astype(np.int64), TAG_CELLS)
+        return Ranking(self._cell_scores(self.rows["tags"], (MOST_TAGS + 1) ** 2).take)
 
     def _k_means(self) -> Ranking:
-        drawn = random_stream(self.card.seed, "k-means").choice(
-            len(self._weight), K_MEANS_ROWS, p=self._weight / self._weight.sum()
-        )
-        some, copies = np.unique(drawn, return_counts=True)
-        scaler = StandardScaler().fit(self.rows["features"][some], sample_weight=copies)
-        standard = scaler.transform(self.rows["features"][some])
+        from sklearn.cluster import KMeans
+        from sklearn.preprocessing import StandardScaler
+
+        chance = self._weight / self._weight.sum()
+        drawn = random_stream(self.card.seed, "k-means").choice(len(chance), K_MEANS_ROWS, p=chance)
+        chosen, copies = np.unique(drawn, return_counts=True)
+        ends = usual_range(self.rows["features"][chosen], copies)
+        features = clipped(self.rows["features"][chosen], *ends)
+        scaler = StandardScaler().fit(features, sample_weight=copies)
+        standard = scaler.transform(features)
         centres = min(CENTRES, max(len(np.unique(standard, axis=0)) // 20, 1))
         model = KMeans(centres, max_iter=30, random_state=self.card.seed).fit(standard, sample_weight=copies)
-        return self._by_cell(lambda rows: model.predict(scaler.transform(rows["features"])), centres)
+        nodes = LivingNodes.of(model.cluster_centers_, np.ones(centres, bool))
+        locator = ClassifierLocator(
+            ClassifierUnits(np.array(ends), scaler.mean_, scaler.scale_, np.ones(len(scaler.mean_))),
+            Locator(nodes, Space("euclidean", np.zeros(len(scaler.mean_)), np.ones(len(scaler.mean_)))),
+        )
+        scores = self._cell_scores(locator.nearest(self.rows["features"])[0], centres)
+        return Ranking(partial(_node_score, locator, scores))
 
     def _boosted_trees(self) -> Ranking:
+        from sklearn.ensemble import HistGradientBoostingClassifier
+
         # Of many rows, keep above all those near the signal on the run's map, where the bins are decided.
         interest = self._node_scores[self.rows["node"]] + 0.02
         chance = np.minimum(interest * (TREE_ROWS / interest.sum()), 1)
@@ -104,9 +127,12 @@ class Trainer:
         model = HistGradientBoostingClassifier(**TREES, min_samples_leaf=leaf, random_state=self.card.seed)
         weight = balanced(self._label[kept], (self._weight / chance)[kept])
         model.fit(self.rows["features"][kept], self._label[kept], sample_weight=weight)
-        return Ranking(lambda rows: model.decision_function(rows["features"]))
+        return Ranking(Forest.of(model).score)
 
-    def _by_cell(self, cell_of: Callable[[Columns], np.ndarray], cells: int) -> Ranking:
-        sums = class_sums(cell_of(self.rows), cells, self._label, self._weight, 2) + FLOOR_IN_ROWS
-        scores = sums[:, 1] / sums.sum(axis=1)
-        return Ranking(lambda rows: scores[cell_of(rows)])
+    def _cell_scores(self, cell: np.ndarray, cells: int) -> np.ndarray:
+        sums = class_sums(cell, cells, self._label, self._weight, 2) + FLOOR_IN_ROWS
+        return sums[:, 1] / sums.sum(axis=1)
+
+
+def _node_score(locator: ClassifierLocator, scores: np.ndarray, features: np.ndarray) -> np.ndarray:
+    return scores.take(locator.nearest(features)[0])

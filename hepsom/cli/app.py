@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from hepsom.cli import check, cutflow, export, ingest, init, scaling, scan, status, submit, workflow
+from hepsom.cli import tools, workflow
 from hepsom.errors import HepsomError
 
 app = typer.Typer(
@@ -30,20 +30,12 @@ def _options(
     """Search collider events with a self-organizing map."""
 
 
-app.command()(workflow.run)
-app.command()(workflow.generate)
-app.command()(ingest.ingest)
-app.command()(workflow.train)
-app.command()(workflow.analyse)
-app.command()(scan.scan)
-app.command()(workflow.report)
-app.command()(cutflow.cutflow)
-app.command()(export.export)
-app.command()(init.init)
-app.command()(check.check)
-app.command()(submit.submit)
-app.command()(status.status)
-app.command()(scaling.scaling)
+for command in (
+    *(workflow.run, workflow.generate, workflow.ingest, workflow.train, workflow.analyse, workflow.scan),
+    *(workflow.report, tools.cutflow, tools.export, tools.init, tools.check, tools.submit, tools.status),
+    tools.scaling,
+):
+    app.command()(command)
 
 
 def main() -> None:

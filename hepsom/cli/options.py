@@ -1,12 +1,9 @@
 """Arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
-
-if TYPE_CHECKING:
-    from hepsom.pipeline import Compute
 
 CardArgument = Annotated[
     str, typer.Argument(metavar="CARD", help="A preset (quick, paper, reach) or a TOML file.")
@@ -33,10 +30,3 @@ SchedulerOption = Annotated[
         "--scheduler", metavar="ADDRESS", help="Use this running dask scheduler, or scheduler file."
     ),
 ]
-
-
-def compute_from(site: str, workers: int | None, scheduler: str | None) -> "Compute":
-    from hepsom.config.site import load_site
-    from hepsom.pipeline import Compute
-
-    return Compute(load_site(site), workers, scheduler)

@@ -1,10 +1,11 @@
-"""The commands that run the search, whole or stage by stage."""
+"""The commands that compute: the search, whole or stage by stage."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+import hepsom
 from hepsom.cli.options import (
     CardArgument,
     FolderArgument,
@@ -14,9 +15,12 @@ from hepsom.cli.options import (
     SetOption,
     SiteOption,
     WorkersOption,
-    compute_from,
 )
 from hepsom.errors import ConfigError
+
+
+def _option(metavar: str, text: str, *names: str, **limits: Any) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, **limits)
 
 
 def run(
@@ -28,28 +32,16 @@ def run(
     scheduler: SchedulerOption = None,
 ) -> None:
     """Run the whole search, resuming what DIR holds."""
-    from hepsom.config.card import load_card
-    from hepsom.store.folder import Folder
-
-    folder = Folder.at(out)
-    resolved = load_card(card, overrides or (), folder.ingested_samples())
-
-    from hepsom import pipeline
-
-    results = pipeline.run(resolved, folder, compute_from(site, workers, scheduler))
-
-    from hepsom.report.summary import summarise
-
-    print(summarise(results))
-    print(f"\nReport: {folder.report_file}")
+    done = hepsom.run(card, out, overrides or (), site=site, workers=workers, scheduler=scheduler)
+    print(f"{done.summary}\n\nReport: {done.path / 'report.html'}")
 
 
 def generate(
     card: CardArgument,
     sample: SampleOption,
     out: OutOption,
-    events: Annotated[int | None, typer.Option(min=1, metavar="N", help="Events to generate.")] = None,
-    jets: Annotated[int | None, typer.Option(min=1, metavar="N", help="Selected jets to generate.")] = None,
+    events: Annotated[int | None, _option("N", "Events to generate.", min=1)] = None,
+    jets: Annotated[int | None, _option("N", "Selected jets to generate.", min=1)] = None,
     preselected: Annotated[
         bool,
         typer.Option("--preselected", help="Count only jets whose event passes the lepton and MET cuts."),
@@ -60,31 +52,54 @@ def generate(
     scheduler: SchedulerOption = None,
 ) -> None:
     """Generate one sample. Without --events or --jets, to the card's size."""
-    from hepsom.config.card import load_card
-    from hepsom.store.folder import Folder
+    hepsom.generate(
+        card, sample, out, overrides or (), events=events, jets=jets, preselected=preselected,
+        site=site, workers=workers, scheduler=scheduler,
+    )  # fmt: skip
+    _print_sample(out, sample)
 
-    if events and (jets or preselected):
-        raise ConfigError("--events goes with neither --jets nor --preselected; give one size")
-    folder = Folder.at(out)
-    kept = {name: ingested for name, ingested in folder.ingested_samples().items() if name != sample}
-    resolved = load_card(card, overrides or (), kept)
-    resolved.sample(sample)
-    if size := events or jets:
-        key = "events" if events else "preselected_jets" if preselected else "jets"
-        resolved = resolved.with_overrides([f"samples.{sample}.{key}={size}"])
 
-    from hepsom import pipeline
-    from hepsom.cli.cutflow import print_table
-    from hepsom.store.samples import requested_streams
-    from hepsom.tools.cutflow import stream_counts
-
-    streams = requested_streams(resolved, sample)
-    if size or preselected:
-        streams = [stream for stream in streams if (stream == "preselected") == preselected]
-        if not streams:
-            raise ConfigError(f"--preselected needs --jets N, or `preselected_jets` in samples.{sample}")
-    manifests = pipeline.generate(resolved, sample, streams, folder, compute_from(site, workers, scheduler))
-    print_table([(sample, stream_counts(folder, resolved, manifest)) for manifest in manifests])
+def ingest(
+    files: Annotated[
+        list[str], typer.Argument(metavar="FILE...", help="Files, globs, .txt lists or root:// addresses.")
+    ],
+    sample: SampleOption,
+    out: OutOption,
+    card: Annotated[
+        str | None, _option("CARD", "Default: the card that DIR holds, or else a neutral one.", "--card")
+    ] = None,
+    role: Annotated[
+        str | None,
+        _option("ROLE", "signal, background, control or data. Default: the card's, or control.", "--role"),
+    ] = None,
+    cross_section_fb: Annotated[float | None, _option("FB", "Replaces the files' cross section.")] = None,
+    branching: Annotated[float | None, _option("FACTOR", "A factor that the cross section lacks.")] = None,
+    combine: Annotated[
+        str | None, _option("mean|sum", "Whether the files are runs of one process, or different ones.")
+    ] = None,
+    skip_bad_files: Annotated[
+        bool, typer.Option("--skip-bad-files", help="Leave them out, normalise to the rest and list them.")
+    ] = False,
+    tree: Annotated[
+        str | None, _option("NAME", "The ROOT tree, or HDF5 group, to read as a feature table.")
+    ] = None,
+    weight: Annotated[
+        str | None, _option("NAME", "The nominal weight's column, branch or name, or none.")
+    ] = None,
+    b_score: Annotated[str | None, _option("BRANCH", "NanoAOD's SubJet branch for the b tag.")] = None,
+    c_score: Annotated[str | None, _option("BRANCH", "NanoAOD's SubJet branch for the c tag.")] = None,
+    overrides: SetOption = None,
+    site: SiteOption = "local",
+    workers: WorkersOption = None,
+    scheduler: SchedulerOption = None,
+) -> None:
+    """Store Delphes, LHE, HepMC, NanoAOD or feature-table files as a sample, replacing one of that name."""
+    hepsom.ingest(
+        files, sample, out, overrides or (), card=card, role=role, cross_section_fb=cross_section_fb,
+        branching=branching, combine=combine, skip_bad_files=skip_bad_files, tree=tree, weight=weight,
+        b_score=b_score, c_score=c_score, site=site, workers=workers, scheduler=scheduler,
+    )  # fmt: skip
+    _print_sample(out, sample)
 
 
 def train(
@@ -95,15 +110,8 @@ def train(
     scheduler: SchedulerOption = None,
 ) -> None:
     """Train the map on the jets that DIR holds."""
-    from hepsom.store.folder import Folder
-
-    folder = Folder.at(directory)
-    card = folder.read_card().with_overrides(overrides or ())
-
-    from hepsom import pipeline
-
-    pipeline.train(card, folder, compute_from(site, workers, scheduler))
-    print(f"Map: {folder.map_file}")
+    done = hepsom.train(directory, overrides or (), site=site, workers=workers, scheduler=scheduler)
+    print(f"Map: {done.path / 'map.npz'}")
 
 
 def analyse(
@@ -114,20 +122,54 @@ def analyse(
     scheduler: SchedulerOption = None,
 ) -> None:
     """Compute clusters, yields and significances. Trains first if the map is missing or stale."""
-    from hepsom.store.folder import Folder
+    print(hepsom.analyse(directory, overrides or (), site=site, workers=workers, scheduler=scheduler).summary)
 
-    folder = Folder.at(directory)
-    card = folder.read_card().with_overrides(overrides or ())
 
-    from hepsom import pipeline
-    from hepsom.report.summary import summarise
+def scan(
+    directory: FolderArgument,
+    data: Annotated[
+        str | None, _option("NAME", "The sample to scan. Default: the data sample, or else pseudo-data.")
+    ] = None,
+    inject: Annotated[
+        list[str] | None, _option("NAME=EVENTS", "Add events of a sample, or of `signal`. May be repeated.")
+    ] = None,
+    overrides: SetOption = None,
+    site: SiteOption = "local",
+    workers: WorkersOption = None,
+    scheduler: SchedulerOption = None,
+) -> None:
+    """Look for an excess anywhere on the map, with no signal in mind."""
+    injected: dict[str, float] = {}
+    for text in inject or ():
+        name, _, events = text.partition("=")
+        try:
+            injected[name] = injected.get(name, 0) + float(events)
+        except ValueError:
+            raise ConfigError(f"--inject {text!r}: write it as NAME=EVENTS, such as signal=5000") from None
+    done = hepsom.scan(
+        directory,
+        overrides or (),
+        data=data,
+        inject=injected,
+        site=site,
+        workers=workers,
+        scheduler=scheduler,
+    )
 
-    print(summarise(pipeline.analyse(card, folder, compute_from(site, workers, scheduler))))
+    from hepsom.report.scan import summarise_scan
+
+    print(f"{summarise_scan(done.scan)}\n\nReport: {done.path / 'report.html'}")
 
 
 def report(directory: FolderArgument) -> None:
     """Write DIR/report.html from the last analysis."""
-    from hepsom import pipeline
-    from hepsom.store.folder import Folder
+    from hepsom import api
 
-    print(f"Report: {pipeline.report(Folder.at(directory))}")
+    print(f"Report: {api.report(directory).path / 'report.html'}")
+
+
+def _print_sample(out: Path, sample: str) -> None:
+    from hepsom.store.folder import Folder
+    from hepsom.tools.cutflow import as_text, cutflow
+
+    print(as_text(cutflow(Folder.at(out), [sample])))

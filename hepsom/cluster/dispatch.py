@@ -53,6 +53,7 @@ class Dispatcher:
     limits: Limits
     attempts: int
     on_failure: Callable[[Failure], None]
+    seconds: float = 0  # of the tasks that succeeded
     _plans: deque[_Running] = field(default_factory=deque)
     _ready: deque[_Attempt] = field(default_factory=deque)
     _flying: "dict[Future, _Attempt]" = field(default_factory=dict)
@@ -147,6 +148,7 @@ class Dispatcher:
             raise outcome.refusal
         if outcome.crash is None:
             self._last_seconds = outcome.seconds
+            self.seconds += outcome.seconds
             attempt.owner.plan.record(attempt.task, pickle.loads(outcome.result))
             attempt.owner.tasks -= 1
             return

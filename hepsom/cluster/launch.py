@@ -35,7 +35,7 @@ def wanted_workers(site: Site) -> int:
 @contextlib.contextmanager
 def private_folder(path: Path) -> Iterator[None]:
     """Holds this run's key, and shows a worker that it sees the same output folder as the driver."""
-    for stale in path.parent.glob(".run-*"):
+    for stale in path.parent.glob(".run-" + "[0-9a-f]" * 32):
         shutil.rmtree(stale, ignore_errors=True)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

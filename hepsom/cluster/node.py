@@ -31,7 +31,7 @@ def scratch_folder(scratch: str | None) -> Path:
     """The site's `scratch` as this node sees it, created if need be."""
     if scratch is None:
         return Path(tempfile.gettempdir())
-    path = Path(os.path.expandvars(scratch)).expanduser().absolute()
+    path = Path(os.path.expanduser(os.path.expandvars(scratch))).absolute()  # noqa: PTH111
     problem = f"the site's scratch = {scratch!r} cannot be used on {socket.gethostname()}"
     if "$" in str(path):
         raise ClusterError(f"{problem}: it names a variable that is not set there")

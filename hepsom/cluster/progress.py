@@ -10,7 +10,7 @@ from hepsom.work import Progress
 
 log = logging.getLogger(__name__)
 
-LOG_SECONDS = 30
+LOG_SECONDS, SLOW_SECONDS = 30, 2
 Display = Callable[[Sequence[Progress]], None]
 
 
@@ -19,9 +19,11 @@ def describe(progress: Progress) -> str:
 
 
 @contextlib.contextmanager
-def progress_display() -> Iterator[Display]:
+def progress_display(when_slow: bool = False) -> Iterator[Display]:
+    """With `when_slow`, work that is over within a few seconds shows nothing."""
+    due = time.monotonic() + SLOW_SECONDS * when_slow
     with _bars() if sys.stderr.isatty() else contextlib.nullcontext(_LogLines()) as display:
-        yield display
+        yield lambda plans: display(plans) if time.monotonic() >= due else None
 
 
 class _LogLines:

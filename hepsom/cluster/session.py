@@ -1,6 +1,7 @@
 """A run's dask cluster: started on first need, and gone when the run ends, however it ends."""
 
 import contextlib
+import itertools
 import logging
 import signal
 import sys
@@ -11,19 +12,18 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
-from hepsom.cluster.calls import Calls
 from hepsom.cluster.dispatch import Dispatcher, Failure
 from hepsom.cluster.isolation import Limits, versions
 from hepsom.cluster.launch import borrow, launch, private_folder, wanted_workers
 from hepsom.cluster.logs import log_folder, open_log
-from hepsom.cluster.progress import progress_display
+from hepsom.cluster.progress import Display, progress_display
 from hepsom.cluster.settings import START_SECONDS
 from hepsom.cluster.state import RunState, recording, write_state
 from hepsom.cluster.watch import Watch
 from hepsom.config.site import Site
 from hepsom.errors import ClusterError, HepsomError
 from hepsom.store.folder import Folder
-from hepsom.work import Plan
+from hepsom.work import Calls, Plan, Progress
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -53,6 +53,8 @@ class Cluster:
         private = log_folder(folder) / f".run-{uuid.uuid4().hex}"
         self._limits = Limits(private, site.scratch, 60 * site.task_minutes, site.memory_bytes, versions())
         self._state = RunState(slurm=site.launch != "local" and not scheduler)
+        self.task_seconds = 0.0  # that the tasks on workers have taken so far
+        stack.enter_context(recording(folder, self._state, lambda: "_started" in vars(self)))
 
     @cached_property
     def workers(self) -> int:
@@ -75,8 +77,10 @@ class Cluster:
         watch.await_workers(1)
         return client
 
-    def run(self, plans: Sequence[Plan]) -> None:
-        """Run the plans' tasks, interleaved, and finish each plan as it ends."""
+    def run(self, plans: Sequence[Plan], in_process: bool = False) -> None:
+        """Run the plans' tasks, interleaved, and finish each as it ends. `in_process` starts no worker."""
+        if in_process:
+            return self._run_here(plans)
         dispatcher = Dispatcher(self._limits, self._site.attempts, self._note_failure)
         dispatcher.add(plans)
         if not dispatcher.has_work():
@@ -95,9 +99,9 @@ class Cluster:
                 dispatcher.collect(client, REFRESH_SECONDS)
                 busy = dispatcher.has_work()
                 if not busy or time.monotonic() - refreshed > REFRESH_SECONDS:
-                    self._state.progress = [plan.progress() for plan in plans]
-                    display(self._state.progress)
+                    self._show(display, [plan.progress() for plan in plans])
                     refreshed = time.monotonic()
+        self.task_seconds += dispatcher.seconds
         try:
             dispatcher.raise_failures()
         except ClusterError as error:
@@ -106,11 +110,20 @@ class Cluster:
                 "Finished parts are kept: repeat the command to go on"
             ) from None
 
-    def map(self, group: str, calls: Sequence[Callable[[], Result]]) -> list[Result]:
+    def map(
+        self, group: str, calls: Sequence[Callable[[], Result]], in_process: bool = False
+    ) -> list[Result]:
         """The results of independent calls, in order."""
         plan = Calls(group, calls)
-        self.run([plan])
+        self.run([plan], in_process)
         return [plan.results[number] for number in range(len(calls))]
+
+    @contextlib.contextmanager
+    def showing(self, label: str, total: int, unit: str) -> Iterator[Callable[[], None]]:
+        """Show the progress of work that is no plan. Gives what to call after each unit."""
+        done = itertools.count(1)
+        with progress_display(when_slow=True) as display:
+            yield lambda: self._show(display, [Progress(label, next(done), total, unit)])
 
     def worker_cpu_seconds(self) -> dict[str, float]:
         """So far, of each worker that answers."""
@@ -121,10 +134,23 @@ class Cluster:
         _, watch = self._started
         watch.await_workers(self.workers)
 
+    def _run_here(self, plans: Sequence[Plan]) -> None:
+        with progress_display(when_slow=True) as display:
+            for plan in plans:
+                while task := plan.next_task():
+                    plan.record(task, task.call())
+                    self._show(display, [plan.progress() for plan in plans])
+                plan.finish()
+
+    def _show(self, display: Display, progress: list[Progress]) -> None:
+        self._state.progress = progress
+        display(progress)
+        if "_started" not in vars(self) and time.time() - self._state.updated > STATE_SECONDS:
+            write_state(self._folder, self._state)
+
     @cached_property
     def _started(self) -> tuple["Client", Watch]:
         site, stack = self._site, self._stack
-        stack.enter_context(recording(self._folder, self._state))
         stack.enter_context(_exiting_on_sigterm())
         stack.enter_context(private_folder(self._limits.run))
         if self._scheduler:

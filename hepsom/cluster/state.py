@@ -4,14 +4,14 @@ import contextlib
 import os
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from hepsom.cluster.logs import log_folder
-from hepsom.errors import StoreError
+from hepsom.errors import HepsomError, StoreError
 from hepsom.store.files import write_atomically
 from hepsom.store.folder import Folder
 from hepsom.work import Progress
@@ -49,19 +49,34 @@ def write_state(folder: Folder, state: RunState) -> None:
 
 
 @contextlib.contextmanager
-def recording(folder: Folder, state: RunState) -> Iterator[None]:
-    """Note how the run ends. One that is killed stays "running", with no lock on its folder."""
+def recording(folder: Folder, state: RunState, has_workers: Callable[[], bool]) -> Iterator[None]:
+    """Note that a command runs, and how it ends. One that is killed stays "running", with no lock.
+
+    One that is refused before any worker starts has changed nothing, and leaves the last one's record.
+    """
+    earlier, had_logs = read_state(folder), log_folder(folder).exists()
+    write_state(folder, state)
     try:
         yield
         state.phase = "finished"
     except Exception as error:
         state.phase, state.error = "failed", str(error)
+        if isinstance(error, HepsomError) and not has_workers():
+            state.phase = "running"
         raise
     except BaseException:
         state.phase = "interrupted"
         raise
     finally:
-        write_state(folder, state)
+        with contextlib.suppress(StoreError, OSError):
+            if state.phase != "running":
+                write_state(folder, state)
+            elif earlier:
+                write_atomically(_state_file(folder), earlier.model_dump_json().encode())
+            else:
+                _state_file(folder).unlink()
+                if not had_logs:
+                    log_folder(folder).rmdir()
 
 
 def read_state(folder: Folder) -> RunState | None:

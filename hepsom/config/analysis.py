@@ -10,24 +10,11 @@ from pydantic import Field, field_validator, model_validator
 
 from hepsom.config.base import Count, Luminosity, NonNegative, Positive, Probability, Section, unknown_name
 
-PAPER_FEATURES = (
+Factor = Annotated[float, Field(gt=0, le=1e18)]
+DEFAULT_FEATURES = (
     *("n_b", "n_c", "n_light", "pt_b", "pt_c", "de_b1", "de_b2", "de_c"),
     *("dx_cj", "dx_bj", "dx_cb", "tau21", "tau32"),
 )
-PAPER_REGIONS = {
-    "SR-I": ("n_subjets >= 3", "n_b >= 2", "110 <= m_bb <= 140"),
-    "SR-II": ("n_subjets >= 3", "n_b >= 2", "n_c > 0", "110 <= m_bb <= 140"),
-    "SR-III": ("n_subjets >= 3", "n_b > 0", "n_c > 0"),
-}
-# What a feature or a cut may name for reconstructed jets. A feature table offers its own columns.
-JET_VARIABLES = (
-    *PAPER_FEATURES,
-    *("m_bb", "m_b1x", "m_b2x", "m_bx_min", "m_w"),
-    *("jet_pt", "jet_eta", "jet_phi", "jet_mass", "n_subjets"),
-    *("n_leptons", "lepton_pt", "lepton_eta", "lepton_phi", "lepton_id", "met", "met_phi"),
-)
-CLUSTER = "cluster"
-
 COMPARISONS: dict[str, Callable[[Any, float], Any]] = {
     "<=": operator.le,
     ">=": operator.ge,
@@ -78,30 +65,22 @@ def built_in_taggers() -> dict[str, Tagger]:
         b_as_c=Rate(constant=0.20),
         light_as_c=Rate(constant=0.01),
     )
-    table3 = Tagger(
-        b_as_b=Rate(constant=0.935),
-        c_as_b=Rate(constant=0.12),
-        light_as_b=Rate(),
-        c_as_c=Rate(constant=0.29),
-        b_as_c=Rate(constant=0.86),
-        light_as_c=Rate(constant=0.016),
-    )
-    return {"stated": stated, "table3": table3}
+    return {"stated": stated}
 
 
 class Tagging(Section):
     tagger: str = "stated"
-    """`stated` (the paper's text), `table3` (fitted to its Table 3) or one that you add to `taggers`."""
+    """`stated` (70% of b and 40% of c subjets), or one that you add to `taggers`."""
     taggers: dict[str, Tagger] = Field(default_factory=built_in_taggers)
     """Efficiencies and mistag rates, by name."""
     weighted: bool = True
     """Yields sum over a jet's possible tags, weighted by their chances. false draws the tags once."""
     min_probability: Annotated[float, Field(ge=1e-5, le=1)] = 0.001
     """Rarer sets of tags are sampled, at a compensating weight, rather than all listed."""
-    min_b_score: float = 0.5
-    """Where a file gives subjets a b score, this cut replaces the tagger."""
-    min_c_score: float = 0.5
-    """The same for the c score."""
+    min_b_score: float | None = None
+    """Where a file gives subjets a b score, this cut replaces the tagger. Unset: its medium working point."""
+    min_c_score: float | None = None
+    """The same for a c score, which has no default."""
 
     @model_validator(mode="after")
     def _check_tagger(self) -> Self:
@@ -117,7 +96,7 @@ class Tagging(Section):
 
 
 class Features(Section):
-    names: Annotated[tuple[str, ...], Field(min_length=1, max_length=1000)] = PAPER_FEATURES
+    names: Annotated[tuple[str, ...], Field(min_length=1, max_length=1000)] = DEFAULT_FEATURES
     """What the map is trained on."""
     w_mass: Positive = 80.4
     """The light subjet is the one that best fits a W of this mass, in GeV."""
@@ -177,7 +156,7 @@ class Clusters(Section):
 
 
 class Multiplicity(Section):
-    """The factors of a sample's rate that the paper's convention leaves out."""
+    """How many lepton flavours, and how many choices of the hadronic top, a sample's rate counts."""
 
     lepton_flavours: Annotated[int, Field(ge=1, le=3)] = 1
     assignments: Annotated[int, Field(ge=1, le=2)] = 1
@@ -188,30 +167,38 @@ class Analysis(Section):
     """Integrated luminosity in 1/fb."""
     trigger_efficiency: Annotated[float, Field(gt=0, le=1)] = 1
     """Chance that an event with the preselection's lepton is recorded."""
-    regions: Annotated[dict[str, tuple[str, ...]], Field(max_length=100)] = PAPER_REGIONS
+    tables_are_preselected: bool = False
+    """A feature table that lacks a column of the preselection has passed that cut. false refuses it."""
+    regions: Annotated[dict[str, tuple[str, ...]], Field(max_length=100)] = Field(default_factory=dict)
     """Each signal region's cuts, applied after the preselection. false drops one of the base card's."""
     headline_region: str | None = None
-    """The region that the report leads with. If unset, SR-II, or else the first."""
-    signal_branching: Annotated[float, Field(gt=0, le=1)] = 5e-4
-    """BR(t -> cH), which multiplies every signal sample. Set 1 for a signal that needs no such factor."""
-    other_branchings: tuple[Annotated[float, Field(gt=0, le=1)], ...] = (1e-3, 3e-4)
+    """The region that the report leads with. Unset: the first."""
+    parameter: Annotated[str, Field(min_length=1, max_length=60)] | None = None
+    """Name of the parameter of interest. Unset: the signal strength, or a branching ratio if it is not 1."""
+    signal_branching: Factor = 1
+    """The parameter's value. It multiplies every signal sample."""
+    other_branchings: tuple[Factor, ...] = ()
     """Further values for the table of significances."""
     background_systematic: Probability = 0.05
     """Relative uncertainty on the background, for the second of each pair of significances."""
     min_effective_events: Annotated[float, Field(ge=1)] = 10
     """No significance is given for a signal or background that rests on fewer simulated events."""
-    may_be_empty: tuple[str, ...] = ("qcd",)
+    may_be_empty: tuple[str, ...] = ()
     """Backgrounds that get an upper bound if no event passes. Any other such one stops the significance."""
+    paper_tables: bool = False
+    """Also count as arXiv:2503.09247 does, and show its numbers beside ours."""
     included: dict[str, Multiplicity] = Field(default_factory=dict)
-    """By sample that is not built in: the factors that its cross section or `branching` already holds."""
+    """For `paper_tables`: the factors that the rate of a sample that is not built in already holds."""
     clusters: Clusters = Clusters()
 
-    @field_validator("regions", mode="before")
+    @model_validator(mode="before")
     @classmethod
-    def _drop_disabled(cls, regions: Any) -> Any:
-        if not isinstance(regions, dict):
-            return regions
-        return {name: cuts for name, cuts in regions.items() if cuts is not False}
+    def _drop_disabled(cls, table: Any) -> Any:
+        if not isinstance(table, dict) or not isinstance(regions := table.get("regions"), dict):
+            return table
+        if regions.get(str(table.get("headline_region"))) is False:
+            table = table | {"headline_region": None}
+        return table | {"regions": {name: cuts for name, cuts in regions.items() if cuts is not False}}
 
     @model_validator(mode="after")
     def _check_regions(self) -> Self:
@@ -226,3 +213,7 @@ class Analysis(Section):
 
     def comparisons(self, region: str) -> list[Comparison]:
         return [comparison for cut in self.regions[region] for comparison in parse_cut(cut)]
+
+    @property
+    def parameter_name(self) -> str:
+        return self.parameter or ("signal strength" if self.signal_branching == 1 else "branching ratio")

@@ -1,25 +1,37 @@
 """The physics card: everything that decides a result, and nothing about where it is computed."""
 
+import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from hepsom.config.analysis import CLUSTER, JET_VARIABLES, Analysis, Features, Tagging
+from hepsom.config.analysis import Analysis, Features, Tagging
 from hepsom.config.base import Section, unknown_name
 from hepsom.config.detector import Detector
 from hepsom.config.inputs import anchor_paths
-from hepsom.config.loading import Table, merge, parse_overrides, read_toml, validate
-from hepsom.config.samples import Sample, Stream
+from hepsom.config.loading import (
+    Overrides,
+    Table,
+    merge,
+    parse_overrides,
+    plain_table,
+    read_toml,
+    user_path,
+    validate,
+)
+from hepsom.config.samples import Role, Sample, Stream
 from hepsom.config.searches import Likelihood, Scan, Systematics
 from hepsom.config.simulation import Generation, JetSelection, Preselection
 from hepsom.config.training import Map
 from hepsom.errors import ConfigError
+from hepsom.variables import MAP_COLUMNS, SPLIT_COLUMNS, VARIABLES
 
 PRESETS = Path(__file__).parent.parent / "presets"
 MAX_BASES = 16
+SAMPLE_LISTS = ("may_be_empty", "included")  # settings of `analysis`
 # Sample names become file names, dashboard labels and column headings.
 SAMPLE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 
@@ -51,11 +63,14 @@ class Card(Section):
         return {name: sample for name, sample in samples.items() if sample.enabled}
 
     @model_validator(mode="after")
-    def _check_training_samples(self) -> Self:
-        for name in self.map.samples:
-            if name not in self.samples:
-                raise ValueError("map.samples: " + unknown_name("sample", name, self.samples))
-        if not self.map.samples or len(set(self.map.samples)) < len(self.map.samples):
+    def _check_sample_names(self) -> Self:
+        lists = {f"analysis.{key}": getattr(self.analysis, key) for key in SAMPLE_LISTS}
+        for key, names in (lists | {"map.samples": self.map.samples or ()}).items():
+            for name in names:
+                if name not in self.samples:
+                    raise ValueError(f"{key}: {unknown_name('sample', name, self.samples)}")
+        trained = self.map.samples
+        if trained is not None and (not trained or len(set(trained)) < len(trained)):
             raise ValueError("map.samples must name at least one sample, and each only once")
         return self
 
@@ -67,26 +82,47 @@ class Card(Section):
             raise ValueError(problem)
         return self
 
+    def variables_by_key(self) -> dict[str, Sequence[str]]:
+        """The variables that each setting names."""
+        regions = {
+            f"analysis.regions.{region}": [cut.variable for cut in self.analysis.comparisons(region)]
+            for region in self.analysis.regions
+        }
+        return {
+            "features.names": self.features.names,
+            "likelihood.extra_features": self.likelihood.extra_features,
+            "likelihood.cuts": [cut.variable for cut in self.likelihood.comparisons],
+            "systematics.scales": list(self.systematics.scales),
+            **regions,
+        }
+
+    def used_variables(self) -> list[str]:
+        return list(dict.fromkeys(name for names in self.variables_by_key().values() for name in names))
+
     def unknown_variable(self) -> str | None:
         """A message for the first feature or cut that names something which reconstructed jets lack."""
-        uses: list[tuple[str, str, Sequence[str], Sequence[str]]] = [
-            ("features.names", "feature", self.features.names, JET_VARIABLES),
-            ("likelihood.extra_features", "feature", self.likelihood.extra_features, JET_VARIABLES),
-            (
-                "likelihood.cuts",
-                "variable",
-                [cut.variable for cut in self.likelihood.comparisons],
-                JET_VARIABLES,
-            ),
-        ]
-        for region in self.analysis.regions:
-            variables = [cut.variable for cut in self.analysis.comparisons(region)]
-            uses.append((f"analysis.regions.{region}", "variable", variables, (*JET_VARIABLES, CLUSTER)))
-        for key, kind, names, known in uses:
+        for key, names in self.variables_by_key().items():
+            is_cut = key.startswith(("analysis.", "likelihood.cuts"))
+            known = [*VARIABLES, *(SPLIT_COLUMNS + MAP_COLUMNS if is_cut else ())]
             for name in names:
                 if name not in known:
-                    return f"{key}: {unknown_name(kind, name, known)}"
+                    return (
+                        f"{key}: {unknown_name('feature' if 'features' in key else 'variable', name, known)}"
+                    )
         return None
+
+    def with_role(self, role: Role) -> list[str]:
+        return [name for name, sample in self.samples.items() if sample.role == role]
+
+    @property
+    def training_samples(self) -> Sequence[str]:
+        """Those of `map.samples`. If it is unset, the backgrounds, or else the controls, or else the data."""
+        return (
+            self.map.samples
+            or self.with_role("background")
+            or self.with_role("control")
+            or self.with_role("data")
+        )
 
     def sample(self, name: str) -> Sample:
         if name not in self.samples:
@@ -113,47 +149,73 @@ class Card(Section):
     def with_sample(self, name: str, sample: Sample) -> "Card":
         table = self.to_table()
         table["samples"][name] = sample.model_dump(mode="json", exclude_none=True)
-        return validate(Card, table, "card")
+        return _validated(table, "card")
 
-    def with_overrides(self, assignments: Iterable[str]) -> "Card":
+    def with_overrides(self, overrides: Overrides) -> "Card":
         """This card after `--set key=value` assignments."""
-        return validate(Card, _overlay(self.to_table(), _changes(assignments), "--set"), "--set")
+        return _validated(_overlay(self.to_table(), _changes(overrides), "--set"), "--set")
+
+
+CardSource = str | os.PathLike[str] | Mapping[str, Any] | Card
 
 
 def preset_names() -> list[str]:
     return sorted(path.stem for path in PRESETS.glob("*.toml"))
 
 
-def load_card(source: str, overrides: Iterable[str] = (), kept: Mapping[str, Sample] | None = None) -> Card:
-    """The preset or TOML file `source`, with the samples in `kept` laid over it, and then the overrides."""
+def load_card(
+    source: CardSource, overrides: Overrides = (), kept: Mapping[str, Sample] | None = None
+) -> Card:
+    """A preset, a TOML file or a dict, with the samples in `kept` laid over it, then the overrides."""
     table = read_card_table(source)
     for name, sample in (kept or {}).items():
         table["samples"][name] = sample.model_dump(mode="json", exclude_none=True)
-    changes = _changes(overrides)
-    return validate(Card, _overlay(table, changes, "--set"), f"{source} with --set" if changes else source)
+    changes, label = _changes(overrides), source if isinstance(source, str | os.PathLike) else "the card"
+    return _validated(_overlay(table, changes, "--set"), f"{label} with --set" if changes else str(label))
 
 
-def _changes(assignments: Iterable[str]) -> Table:
-    table = parse_overrides(assignments)
+def read_card_table(source: CardSource, folder: Path = Path(), bases_left: int = MAX_BASES) -> Table:
+    """A card laid over its bases and the defaults, before validation."""
+    if isinstance(source, Card):
+        return source.to_table()
+    if isinstance(source, Mapping):
+        table, label = plain_table(source), "the card"
+    elif isinstance(source, str | os.PathLike):
+        path = (
+            PRESETS / f"{source}.toml" if source in preset_names() else folder / user_path(os.fspath(source))
+        )
+        if not path.exists():
+            raise ConfigError(f"no file {path}, and " + unknown_name("preset", str(source), preset_names()))
+        if not bases_left:
+            raise ConfigError(f"{path}: `base` goes round in a circle or is over {MAX_BASES} cards deep")
+        table, label, folder = read_toml(path), str(path), path.parent
+    else:
+        raise ConfigError(f"a card is the name of a preset, a path or a dict, not a {type(source).__name__}")
+    anchor_paths(table, folder)
+    base = table.pop("base", None)
+    if base is None:
+        return _overlay(Card.model_construct().to_table(), table, label)
+    if not isinstance(base, str):
+        raise ConfigError(f"{label}: base must be the name of a preset or a file, in quotes")
+    return _overlay(read_card_table(base, folder, bases_left - 1), table, label)
+
+
+def _changes(overrides: Overrides) -> Table:
+    table = parse_overrides(overrides)
     anchor_paths(table, Path())
     return table
 
 
-def read_card_table(source: str, folder: Path = Path(), bases_left: int = MAX_BASES) -> Table:
-    """A card laid over its bases and the defaults, before validation."""
-    path = PRESETS / f"{source}.toml" if source in preset_names() else folder / source
-    if not path.exists():
-        raise ConfigError(f"no file {path}, and " + unknown_name("preset", source, preset_names()))
-    if not bases_left:
-        raise ConfigError(f"{path}: `base` goes round in a circle or is over {MAX_BASES} cards deep")
-    table = read_toml(path)
-    anchor_paths(table, path.parent)
-    base = table.pop("base", None)
-    if base is None:
-        return _overlay(Card.model_construct().to_table(), table, str(path))
-    if not isinstance(base, str):
-        raise ConfigError(f"{path}: base must be the name of a preset or a file, in quotes")
-    return _overlay(read_card_table(base, path.parent, bases_left - 1), table, str(path))
+def _validated(table: Table, source: str) -> Card:
+    """A sample that is disabled leaves the lists that name it, so that dropping it takes one setting."""
+    disabled = [name for name, sample in table["samples"].items() if sample.get("enabled") is False]
+    if isinstance(table["analysis"], dict):
+        for key in SAMPLE_LISTS:
+            if isinstance(names := table["analysis"].get(key), list):
+                table["analysis"][key] = [name for name in names if name not in disabled]
+            elif isinstance(names, dict):
+                table["analysis"][key] = {name: names[name] for name in names if name not in disabled}
+    return validate(Card, table, source)
 
 
 def _overlay(base: Table, changes: Table, source: str) -> Table:
@@ -161,7 +223,7 @@ def _overlay(base: Table, changes: Table, source: str) -> Table:
     inherited = dict(base["samples"])
     changed: Any = changes.get("samples", {})
     if not isinstance(changed, dict) or not all(isinstance(sample, dict) for sample in changed.values()):
-        raise ConfigError(f"{source}: each sample must be a table, such as [samples.tw_sm]")
+        raise ConfigError(f"{source}: each sample must be a table, such as [samples.NAME]")
     for name, sample in changed.items():
         if "process" in sample:
             inherited.pop(name, None)
@@ -170,4 +232,18 @@ def _overlay(base: Table, changes: Table, source: str) -> Table:
             raise ConfigError(f"{source}: {problem} (a new sample needs a `process`)")
         elif sample.keys() & {"events", "jets"}:
             inherited[name] = {k: v for k, v in inherited[name].items() if k not in ("events", "jets")}
+    signals, kept = _signals(base["samples"]), _signals(merge(inherited, changed))
+    if signals and not signals & kept and isinstance(base["analysis"], dict):
+        # The base's parameter of interest was that of its own signals.
+        base = base | {
+            "analysis": {key: base["analysis"][key] for key in base["analysis"] if key != "parameter"}
+        }
     return merge(base | {"samples": inherited}, changes)
+
+
+def _signals(samples: Table) -> set[str]:
+    return {
+        name
+        for name, sample in samples.items()
+        if sample.get("role") == "signal" and sample.get("enabled", True)
+    }

@@ -2,7 +2,7 @@
 
 import os
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,12 +11,14 @@ from pydantic import BaseModel, ValidationError
 from hepsom.errors import ConfigError
 
 Table = dict[str, Any]
+Overrides = Iterable[str] | Mapping[str, Any]  # "map.epochs=20", or {"map.epochs": 20}
 Model = TypeVar("Model", bound=BaseModel)
 
 MAX_TOML_BYTES = 16 * 2**20
+MAX_DEPTH = 16
 
 
-def user_path(path: Path | str) -> Path:
+def user_path(path: str | os.PathLike[str]) -> Path:
     """With ~ expanded. `Path.expanduser` would raise on a user who does not exist."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
@@ -43,22 +45,42 @@ def merge(base: Table, changes: Table) -> Table:
     return merged
 
 
-def parse_overrides(assignments: Iterable[str]) -> Table:
+def plain_table(value: Any, depth: int = 0) -> Any:
+    """A copy of Python values as TOML would give them: paths as text, and arrays and tuples as lists."""
+    if depth > MAX_DEPTH:
+        raise ConfigError(f"the card's dicts and lists are nested over {MAX_DEPTH} deep")
+    if isinstance(value, Mapping):
+        return {str(key): plain_table(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain_table(item, depth + 1) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def parse_overrides(overrides: Overrides) -> Table:
     """The table that `section.key=value` assignments describe. A value that is not TOML is a string."""
+    if isinstance(overrides, Mapping):
+        pairs = list(plain_table(overrides).items())
+    else:
+        pairs = [_assignment(text) for text in ([overrides] if isinstance(overrides, str) else overrides)]
     table: Table = {}
-    for assignment in assignments:
-        key, equals, text = assignment.partition("=")
-        names = key.strip().split(".")
-        if not equals or not all(names) or len(names) > 16:
-            raise ConfigError(f"--set {assignment!r}: write it as key=value, such as map.epochs=20")
-        try:
-            value = tomllib.loads(f"value = {text}")["value"]
-        except (tomllib.TOMLDecodeError, RecursionError):
-            value = text.strip()
-        for name in reversed(names):
+    for key, value in pairs:
+        for name in reversed(key.split(".")):
             value = {name: value}
         table = merge(table, value)
     return table
+
+
+def _assignment(assignment: str) -> tuple[str, Any]:
+    key, equals, text = assignment.partition("=")
+    names = key.strip().split(".")
+    if not equals or not all(names) or len(names) > MAX_DEPTH:
+        raise ConfigError(f"--set {assignment!r}: write it as key=value, such as map.epochs=20")
+    try:
+        return key.strip(), tomllib.loads(f"value = {text}")["value"]
+    except (tomllib.TOMLDecodeError, RecursionError):
+        return key.strip(), text.strip()
 
 
 def validate(model: type[Model], table: Table, source: str) -> Model:

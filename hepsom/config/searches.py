@@ -1,6 +1,6 @@
 """Card sections for the searches that use the map itself. Nothing here causes a simulation."""
 
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
@@ -10,7 +10,6 @@ from hepsom.config.training import Side
 
 Method = Literal["map", "supervised_map", "tag_counts", "k_means", "boosted_trees"]
 CALIBRATED_EVENTS = 100  # in a cell of the scan; see docs/reach.md
-METHODS: tuple[Method, ...] = get_args(Method)
 
 
 class TaggingSystematics(Section):
@@ -29,6 +28,10 @@ class Systematics(Section):
     """Relative uncertainty of the rate of each sample that sets no `uncertainty`. They are independent."""
     heavy_flavour: Probability = 0.3
     """Relative uncertainty of the background jets that hold two or more true b subjets."""
+    scales: Annotated[dict[str, Annotated[float, Field(ge=0, lt=1)]], Field(max_length=100)] = Field(
+        default_factory=dict
+    )
+    """Relative uncertainty of the scale of variables, by name. It moves events between bins and past cuts."""
     tagging: TaggingSystematics = TaggingSystematics()
 
 
@@ -37,7 +40,7 @@ class Likelihood(Section):
     """Fit bins of falling s/b, for an expected significance and limit."""
     method: Method = "map"
     """What ranks the jets: `map`, `supervised_map`, `tag_counts`, `k_means` or `boosted_trees`."""
-    compare: tuple[Method, ...] = METHODS
+    compare: tuple[Method, ...] = ()
     """Methods to show beside it."""
     cuts: tuple[str, ...] = ()
     """Only jets that pass these are fitted, which saves time. They are written as a region's."""

@@ -77,7 +77,7 @@ class JetSelection(Section):
 
 
 class Preselection(Section):
-    lepton_pt: NonNegative = 250
+    lepton_pt: NonNegative = 0
     """Least pT of the leading isolated electron or muon, in GeV. 0 asks for no lepton."""
-    met: NonNegative = 200
+    met: NonNegative = 0
     """Least missing transverse momentum, in GeV."""

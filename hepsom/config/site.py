@@ -1,5 +1,6 @@
 """The site profile: where and how the work runs. Nothing in it changes a result."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -119,8 +120,9 @@ def site_names() -> list[str]:
     return sorted(path.stem for path in SITES.glob("*.toml"))
 
 
-def load_site(source: str) -> Site:
-    """The built-in profile or TOML file `source`."""
+def load_site(profile: str | os.PathLike[str]) -> Site:
+    """A built-in profile or a TOML file."""
+    source = os.fspath(profile)
     path = SITES / f"{source}.toml" if source in site_names() else user_path(source)
     if not path.exists():
         raise ConfigError(f"no file {path}, and " + unknown_name("site", source, site_names()))

@@ -10,16 +10,18 @@ Side = Annotated[int, Field(ge=2, le=1000)]
 
 
 class Map(Section):
-    samples: tuple[str, ...] = ("tw_sm", "qcd")
-    """Samples whose selected jets train the map. Each has the same total weight."""
+    samples: tuple[str, ...] | None = None
+    """Samples whose selected jets train the map, each with the same total weight. Unset: the backgrounds."""
     training_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.5
     """Share of those samples' events that train the map. The others are held out for every result."""
+    scaling: Literal["robust", "min_max"] = "robust"
+    """What spans 0 to 1: each feature's range without outliers and placeholders, or its whole range."""
     shape: tuple[Side, Side] = (60, 70)
     """Rows and columns of nodes."""
     epochs: Annotated[int, Field(ge=1, le=100_000)] = 50
     """Passes over the training jets."""
     batch_size: Count | None = None
-    """Jets in each update. Unset: all of them. The paper uses 500."""
+    """Jets in each update. Unset: all of them."""
     sigma: tuple[Positive, Positive] | None = None
     """First and last width of the neighbourhood, in nodes. Unset: from the shape (20 to 1 for 60 x 70)."""
     learning_rate: tuple[NonNegative, NonNegative] | None = None
@@ -40,4 +42,4 @@ class Map(Section):
     @property
     def som_options(self) -> dict[str, Any]:
         """The settings that are parameters of `SOM`."""
-        return self.model_dump(exclude={"samples", "training_fraction"})
+        return self.model_dump(exclude={"samples", "training_fraction", "scaling"})

@@ -1,5 +1,10 @@
 """Published numbers, from arXiv:2503.09247 unless marked. They are shown beside ours and enter no result."""
 
+from hepsom.config.card import Card
+
+PARAMETER = "BR(t -> cH)"
+# C-3 and C-5 both have one b and a c. Table 8 shows that nine in ten of C-3's top jets have only two
+# subjets, and almost none of C-5's, so C-3 is read as the one with no light subjet.
 CLUSTERS = ("C-1", "C-2", "C-3", "C-4", "C-5", "C-6", "C-7")
 SIGNALS = frozenset({"tw_hbb", "tw_hww", "tw_hzz", "tt_hbb"})
 BACKGROUNDS = frozenset({"tw_sm", "tt_sm", "qcd"})
@@ -68,14 +73,6 @@ TOTALS = {
 EXPERIMENTS = {"ATLAS": (3.4e-4, 2.3e-4), "CMS": (3.7e-4, 3.5e-4)}
 
 
-def cluster_of(n_b: int, n_c: int, n_light: int) -> str:
-    """The paper's cluster for these tag counts, as its text and tables imply.
-
-    C-3 and C-5 both have one b and a c. Table 8 shows that nine in ten of C-3's top jets have only two
-    subjets, and almost none of C-5's, so C-3 is read as the one with no light subjet.
-    """
-    if n_b == 0:
-        return "C-2" if n_c else "C-1"
-    if n_b == 1:
-        return ("C-5" if n_light else "C-3") if n_c else "C-7"
-    return "C-4" if n_c else "C-6"
+def applies_to(card: Card) -> bool:
+    """Whether the card asks for the paper's tables, and still has one of its signals."""
+    return card.analysis.paper_tables and not SIGNALS.isdisjoint(card.samples)

@@ -1,122 +1,151 @@
-"""The features that depend on a jet's tags. docs/analysis.md defines them."""
+"""A jet's subjets in their roles under one set of tags: what the table of variables is written in."""
+
+from functools import cached_property
 
 import numpy as np
 from numba import float64, int8, int64, types
 
 from hepsom.config.analysis import Features
 from hepsom.jit import helper, kernel, reads, writes
-from hepsom.records import BOTTOM, CHARM, LIGHT, Columns, Jets
+from hepsom.physics.tagging import TagOutcomes
+from hepsom.records import BOTTOM, CHARM, LIGHT, Jets
 
-COUNTS = ("n_b", "n_c", "n_light")
-TAG_FEATURES = (
-    *(*COUNTS, "pt_b", "pt_c", "de_b1", "de_b2", "de_c", "dx_cj", "dx_bj", "dx_cb"),
-    *("m_bb", "m_b1x", "m_b2x", "m_bx_min", "m_w"),
-)
 ABSENT = -1
+N_B, N_C, N_LIGHT, B1, B2, C, THIRD = range(7)
 
-Fit = tuple[float, float, float, float]
-
-
-def tag_features(jets: Jets, rows: np.ndarray, tags: np.ndarray, settings: Features) -> Columns:
-    """The features of jet `rows[i]` under the i-th run of `tags`. A jet may come many times."""
-    pt, eta, mass = (np.asarray(jets.columns[f"jet_{name}"], np.float64) for name in ("pt", "eta", "mass"))
-    momentum = np.stack([jets.subjets[name] for name in ("px", "py", "pz", "energy")], axis=1, dtype=float)
-    fit = (
-        float(settings.w_mass),
-        float(settings.w_width),
-        float(settings.top_mass),
-        float(settings.top_width),
-    )
-    values = np.zeros((len(TAG_FEATURES), len(rows)))
-    _fill(
-        momentum, jets.subjet_offsets, np.hypot(pt * np.cosh(eta), mass), mass.copy(), rows, tags, fit, values
-    )
-    return {
-        name: column.astype(np.int64) if name in COUNTS else column
-        for name, column in zip(TAG_FEATURES, values, strict=True)
-    }
+Masses = tuple[float, float, float, float]  # of the W and its width, and of the top and its width
+_OUTCOMES = reads(int64), reads(int64), reads(int64), reads(int8)  # subjet offsets, jet, first tag, tags
 
 
-@kernel(
-    *(reads(float64, 2), reads(int64), reads(float64), reads(float64)),
-    *(reads(int64), reads(int8), types.UniTuple(float64, 4), writes(float64, 2)),
-)
-def _fill(
+class TaggedJets:
+    """One row for each tag outcome. A role is a row of `jets.subjets`, or ABSENT, which makes a result 0.
+
+    `b1`, `b2` and `c` are the leading b-tagged, second b-tagged and leading c-tagged subjets. `third` is `c`,
+    or else the leading one besides `b1` and `b2`.
+    """
+
+    def __init__(self, jets: Jets, outcomes: TagOutcomes, settings: Features) -> None:
+        self._jets, self._jet, self._offsets = jets, outcomes.jet, jets.subjet_offsets
+        self._outcomes = self._offsets, outcomes.jet, outcomes.first_tag, outcomes.tags
+        self._masses = tuple(
+            map(float, (settings.w_mass, settings.w_width, settings.top_mass, settings.top_width))
+        )
+        self._momentum = np.stack(
+            [jets.subjets[name] for name in ("px", "py", "pz", "energy")], 1, dtype=float
+        )
+        roles = np.empty((7, len(outcomes.jet)), np.int64)
+        _assign_roles(*self._outcomes, roles)
+        self.n_b, self.n_c, self.n_light, self.b1, self.b2, self.c, self.third = roles
+
+    @cached_property
+    def light(self) -> np.ndarray:
+        """The untagged subjet that best completes a top decay."""
+        role = np.empty(len(self._jet), np.int64)
+        _choose_light(self._momentum, *self._outcomes, self.b1, self.c, self._masses, role)
+        return role
+
+    def column(self, name: str) -> np.ndarray:
+        """A stored column of the jet."""
+        return self._jets.columns[name][self._jet]
+
+    def pt(self, role: np.ndarray) -> np.ndarray:
+        return _or_zero(np.sqrt(self._momentum[:, 0] ** 2 + self._momentum[:, 1] ** 2), role)
+
+    def energy_share(self, role: np.ndarray) -> np.ndarray:
+        pt, eta, mass = (self._jets.columns[name] for name in ("jet_pt", "jet_eta", "jet_mass"))
+        jet_energy = np.repeat(np.hypot(pt * np.cosh(eta), mass), np.diff(self._offsets))
+        return _or_zero(self._momentum[:, 3] / jet_energy, role)
+
+    def mass(self, one: np.ndarray, other: np.ndarray) -> np.ndarray:
+        masses = np.empty(len(one))
+        _pair_masses(self._momentum, one, other, masses)
+        return masses
+
+    def mass_drop(self, one: np.ndarray, other: np.ndarray) -> np.ndarray:
+        """1 - M(pair) / M(jet)."""
+        jet_mass = self.column("jet_mass")
+        defined = (one != ABSENT) & (other != ABSENT) & (jet_mass > 0)
+        return 1 - np.divide(self.mass(one, other), jet_mass, out=np.ones(len(one)), where=defined)
+
+    def lesser_b_mass(self, role: np.ndarray) -> np.ndarray:
+        """Of the masses of `role` with `b1` and with `b2`, the lesser of those there are."""
+        with_b1 = self.mass(self.b1, role)
+        return np.where(self.b2 == ABSENT, with_b1, np.minimum(with_b1, self.mass(self.b2, role)))
+
+    def pair_mass_nearest_w(self) -> np.ndarray:
+        masses = np.zeros(len(self._jets))
+        _nearest_pair_masses(self._momentum, self._offsets, self._masses[0], masses)
+        return masses[self._jet]
+
+
+def _or_zero(by_subjet: np.ndarray, role: np.ndarray) -> np.ndarray:
+    return np.append(by_subjet, 0)[role]  # ABSENT picks the last
+
+
+@kernel(*_OUTCOMES, writes(int64, 2))
+def _assign_roles(
+    offsets: np.ndarray, jets: np.ndarray, first_tags: np.ndarray, tags: np.ndarray, roles: np.ndarray
+) -> None:
+    for row, jet in enumerate(jets):
+        first, end = offsets[jet], offsets[jet + 1]
+        n_b = n_c = 0
+        b1 = b2 = c = other = ABSENT
+        for subjet in range(first, end):
+            tag = tags[first_tags[row] + subjet - first]
+            if tag == BOTTOM and n_b == 0:
+                b1 = subjet
+            elif tag == BOTTOM and n_b == 1:
+                b2 = subjet
+            elif tag == CHARM and n_c == 0:
+                c = subjet
+            elif other == ABSENT:
+                other = subjet
+            n_b, n_c = n_b + (tag == BOTTOM), n_c + (tag == CHARM)
+        roles[N_B, row], roles[N_C, row], roles[N_LIGHT, row] = n_b, n_c, end - first - n_b - n_c
+        roles[B1, row], roles[B2, row], roles[C, row] = b1, b2, c
+        roles[THIRD, row] = other if c == ABSENT else c
+
+
+@kernel(reads(float64, 2), *_OUTCOMES, reads(int64), reads(int64), types.UniTuple(float64, 4), writes(int64))
+def _choose_light(
     momentum: np.ndarray,
     offsets: np.ndarray,
-    jet_energy: np.ndarray,
-    jet_mass: np.ndarray,
-    rows: np.ndarray,
+    jets: np.ndarray,
+    first_tags: np.ndarray,
     tags: np.ndarray,
-    fit: Fit,
-    out: np.ndarray,
+    b: np.ndarray,
+    c: np.ndarray,
+    masses: Masses,
+    role: np.ndarray,
 ) -> None:
-    first_tag = 0
-    for i, jet in enumerate(rows):
+    for row, jet in enumerate(jets):
         first, end = offsets[jet], offsets[jet + 1]
-        shift = first_tag - first
-        first_tag += end - first
-        b = second_b = c = ABSENT
-        for subjet in range(first, end):
-            if tags[subjet + shift] == BOTTOM:
-                out[0, i] += 1
-                if b == ABSENT:
-                    b = subjet
-                elif second_b == ABSENT:
-                    second_b = subjet
-            elif tags[subjet + shift] == CHARM:
-                out[1, i] += 1
-                if c == ABSENT:
-                    c = subjet
-            else:
-                out[2, i] += 1
-        j = _light_subjet(momentum, tags, shift, first, end, b, c, fit)
-        if b != ABSENT:
-            out[3, i] = np.sqrt(momentum[b, 0] ** 2 + momentum[b, 1] ** 2)
-            out[5, i] = momentum[b, 3] / jet_energy[jet]
-        if c != ABSENT:
-            out[4, i] = np.sqrt(momentum[c, 0] ** 2 + momentum[c, 1] ** 2)
-            out[7, i] = momentum[c, 3] / jet_energy[jet]
-        if second_b != ABSENT:
-            out[6, i] = momentum[second_b, 3] / jet_energy[jet]
-            out[11, i] = _mass(momentum, b, second_b, ABSENT)
-        x = _third_subjet(first, end, b, second_b, c)
-        if x != ABSENT and b != ABSENT:
-            out[12, i] = out[14, i] = _mass(momentum, b, x, ABSENT)
-        if x != ABSENT and second_b != ABSENT:
-            out[13, i] = _mass(momentum, second_b, x, ABSENT)
-            out[14, i] = min(out[12, i], out[13, i])
-        out[15, i] = _nearest_pair_mass(momentum, first, end, fit[0])
-        out[8, i] = _mass_drop(momentum, c, j, jet_mass[jet])
-        out[9, i] = _mass_drop(momentum, b, j, jet_mass[jet])
-        out[10, i] = _mass_drop(momentum, c, b, jet_mass[jet])
+        role[row] = _light_subjet(momentum, tags, first_tags[row] - first, first, end, b[row], c[row], masses)
 
 
-@helper
-def _third_subjet(first: int, end: int, b: int, second_b: int, c: int) -> int:
-    """The leading c-tagged subjet, or else the leading one besides the two b-tagged ones."""
-    if c != ABSENT:
-        return c
-    for subjet in range(first, end):
-        if subjet != b and subjet != second_b:
-            return subjet
-    return ABSENT
+@kernel(reads(float64, 2), reads(int64), reads(int64), writes(float64))
+def _pair_masses(momentum: np.ndarray, one: np.ndarray, other: np.ndarray, masses: np.ndarray) -> None:
+    for row in range(len(one)):
+        absent = one[row] == ABSENT or other[row] == ABSENT
+        masses[row] = 0.0 if absent else _mass(momentum, one[row], other[row], ABSENT)
 
 
-@helper
-def _nearest_pair_mass(momentum: np.ndarray, first: int, end: int, target: float) -> float:
-    nearest, gap = 0.0, np.inf
-    for j in range(first, end):
-        for k in range(j + 1, end):
-            mass = _mass(momentum, j, k, ABSENT)
-            if abs(mass - target) < gap:
-                nearest, gap = mass, abs(mass - target)
-    return nearest
+@kernel(reads(float64, 2), reads(int64), float64, writes(float64))
+def _nearest_pair_masses(
+    momentum: np.ndarray, offsets: np.ndarray, target: float, masses: np.ndarray
+) -> None:
+    for jet in range(len(masses)):
+        gap = np.inf
+        for j in range(offsets[jet], offsets[jet + 1]):
+            for k in range(j + 1, offsets[jet + 1]):
+                mass = _mass(momentum, j, k, ABSENT)
+                if abs(mass - target) < gap:
+                    masses[jet], gap = mass, abs(mass - target)
 
 
 @helper
 def _light_subjet(
-    momentum: np.ndarray, tags: np.ndarray, shift: int, first: int, end: int, b: int, c: int, fit: Fit
+    momentum: np.ndarray, tags: np.ndarray, shift: int, first: int, end: int, b: int, c: int, masses: Masses
 ) -> int:
     """The light subjet that best completes t -> bW: with the c tag if there is one, else in a light pair."""
     best, least = ABSENT, np.inf
@@ -128,30 +157,23 @@ def _light_subjet(
         if best == ABSENT:
             best = j
         if c != ABSENT:
-            chi_square = _chi_square(momentum, j, c, b, fit)
+            chi_square = _chi_square(momentum, j, c, b, masses)
             if chi_square < least:
                 best, least = j, chi_square
             continue
         for softer in range(j + 1, end):
             if tags[softer + shift] == LIGHT:
-                chi_square = _chi_square(momentum, j, softer, b, fit)
+                chi_square = _chi_square(momentum, j, softer, b, masses)
                 if chi_square < least:
                     best, least = j, chi_square
     return best
 
 
 @helper
-def _chi_square(momentum: np.ndarray, j: int, k: int, b: int, fit: Fit) -> float:
-    w_mass, w_width, top_mass, top_width = fit
+def _chi_square(momentum: np.ndarray, j: int, k: int, b: int, masses: Masses) -> float:
+    w_mass, w_width, top_mass, top_width = masses
     w_term = ((_mass(momentum, j, k, ABSENT) - w_mass) / w_width) ** 2
     return w_term if b == ABSENT else w_term + ((_mass(momentum, j, k, b) - top_mass) / top_width) ** 2
-
-
-@helper
-def _mass_drop(momentum: np.ndarray, i: int, j: int, jet_mass: float) -> float:
-    if i == ABSENT or j == ABSENT or jet_mass <= 0:
-        return 0.0
-    return 1 - _mass(momentum, i, j, ABSENT) / jet_mass
 
 
 @helper

@@ -15,15 +15,6 @@ def passes_jet_cuts(pt: np.ndarray, eta: np.ndarray, mass: np.ndarray, selection
     )
 
 
-def passes_lepton_cut(jets: Jets, cuts: Preselection) -> np.ndarray:
-    return _at_least(jets, "lepton_pt", cuts.lepton_pt)
-
-
 def passes_preselection(jets: Jets, cuts: Preselection) -> np.ndarray:
-    """Whether each jet's event passes both cuts."""
-    return passes_lepton_cut(jets, cuts) & _at_least(jets, "met", cuts.met)
-
-
-def _at_least(jets: Jets, column: str, cut: float) -> np.ndarray:
-    # A user's feature table without the column comes already selected.
-    return jets.columns[column] >= cut if column in jets.columns else np.ones(len(jets), dtype=bool)
+    """Whether the event of each reconstructed jet passes both cuts."""
+    return (jets.columns["lepton_pt"] >= cuts.lepton_pt) & (jets.columns["met"] >= cuts.met)

@@ -13,7 +13,7 @@ def check_run(card: Card) -> None:
     """Everything that would otherwise stop a run only after hours of simulation."""
     check_samples(card, card.samples)
     check_maps(card)
-    for name in card.map.samples:
+    for name in card.training_samples:
         if card.sample(name).process != "files" and "selected" not in requested_streams(card, name):
             raise ConfigError(f"samples.{name} trains the map, so it needs `events` or `jets`")
 

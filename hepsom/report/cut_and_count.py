@@ -1,9 +1,72 @@
-"""The tables of the search, with every efficiency counted."""
+"""The signal regions, with every efficiency counted: the sentences, the tables and the figure."""
 
-from hepsom.paper import published as paper
-from hepsom.report.numbers import limit, percent, times
-from hepsom.report.table import Table
+import numpy as np
+
+from hepsom.config.analysis import parse_cut
+from hepsom.report.drawing import MAX_PANELS, Drawing, literal, new_panels, variable_label
+from hepsom.report.findings import Findings
+from hepsom.report.table import Table, limit, percent, plain, with_error
 from hepsom.results.analysis import Results, SampleResult
+from hepsom.results.estimates import Estimate, scaled
+
+
+def headline(findings: Findings) -> str:
+    results = findings.results
+    if results.headline_region is None:
+        return "No significance: there is no signal region."
+    z = results.regions[results.headline_region].expected.significances[0]
+    value = f"{findings.at()} and " if findings.card.analysis.parameter or z.branching != 1 else ""
+    where = f"{results.headline_region} at {value}{results.luminosity:g}/fb"
+    if z.statistical.value is None:
+        return f"{where}: no significance, because {z.statistical.reason}."
+    systematic = f"{percent(results.background_systematic)} background systematic"
+    return f"{where}: {sigma(z.statistical)}, or {sigma(z.with_systematic)} with a {systematic}."
+
+
+def account(findings: Findings) -> list[str]:
+    """What the headline rests on, and what its background holds and lacks."""
+    results = findings.results
+    name = results.headline_region
+    if name is None:
+        return []
+    region, sentences = results.regions[name], []
+    z = region.expected.significances[0]
+    signal, background = scaled(region.expected.signal, z.branching), region.expected.background
+    if signal.value is not None and background.value is not None:
+        sentences.append(
+            f"S = {with_error(signal)} and B = {with_error(background)} events with every efficiency; "
+            "the errors are the simulation's."
+        )
+    sentences += _background(results, name)
+    if z.with_bounds.value is not None:
+        sentences.append(f"At that limit the significance would be {sigma(z.with_bounds)}.")
+    return sentences + findings.addendum.account
+
+
+def _background(results: Results, region: str) -> list[str]:
+    held = [
+        name
+        for name, sample in results.samples.items()
+        if sample.role == "background" and (sample.regions[region].expected.value or not sample.factorised)
+    ]
+    sentences = [f"B holds {', '.join(held)} and nothing else."] if held else []
+    for name, sample in bounded_samples(results).items():
+        ours, passing = sample.regions[region], sample.cut_flow.met.events
+        seen = f"{passing or 'none'} of its {sample.cut_flow.jet.events:,} jets passed the preselection"
+        if passing and not ours.share.events:
+            seen += ", and none the region's cuts"
+        state = f"adds {with_error(ours.expected)} events to B" if ours.expected.value else "is not in B"
+        allowed = (
+            f", which allows up to {plain(limit(ours.bounds.independent_jet))} events (95%)"
+            if ours.bounds
+            else ""
+        )
+        sentences.append(f"{name} {state}: {seen}{allowed}.")
+    return sentences
+
+
+def sigma(z: Estimate) -> str:
+    return f"{with_error(z)} sigma"
 
 
 def counted_samples(results: Results) -> dict[str, SampleResult]:
@@ -18,68 +81,44 @@ def bounded_samples(results: Results) -> dict[str, SampleResult]:
     return {name: sample for name, sample in results.samples.items() if sample.factorised}
 
 
-def has_paper_signal(results: Results) -> bool:
-    return not paper.SIGNALS.isdisjoint(results.samples)
-
-
-def has_paper_samples(results: Results) -> bool:
-    """Whether the paper's convention is of any interest. It has no meaning for backgrounds that it lacks."""
-    backgrounds = {name for name, sample in results.samples.items() if sample.role == "background"}
-    return has_paper_signal(results) and backgrounds <= paper.BACKGROUNDS
-
-
-def significance(results: Results) -> Table:
+def significance(findings: Findings) -> Table:
+    results = findings.results
     bounded = ", ".join(bounded_samples(results))
     table = Table(
         "Expected significance",
         f"Events at {results.luminosity:g}/fb and the Asimov significance Z, with every efficiency counted.",
-        ["Region", "BR", "S", "B", "Z", f"Z, {percent(results.background_systematic)} systematic"]
+        ["Region", findings.symbol, "S", "B", "Z", f"Z, {percent(results.background_systematic)} systematic"]
         + ([f"Z, {bounded} at its limit"] if bounded else []),
     )
     for name, region in results.regions.items():
         totals = region.expected
         for z in sorted(totals.significances, key=lambda z: -z.branching):
-            yields = times(totals.signal, z.branching), totals.background
+            yields = scaled(totals.signal, z.branching), totals.background
             at_limit = [z.with_bounds] if bounded else []
-            table.add(name, percent(z.branching), *yields, z.statistical, z.with_systematic, *at_limit)
+            table.add(name, findings.value(z.branching), *yields, z.statistical, z.with_systematic, *at_limit)
     return table
 
 
-def walk(results: Results) -> Table:
-    table = Table(
-        f"From the paper's convention to ours in {results.headline_region}",
-        "Each line adds one correction to those above it. The paper's convention counts every produced event "
-        "as if it had passed the jet, lepton and MET cuts.",
-        ["Step", "S", "B", "Z"],
-    )
-    if results.comparable_with_paper and results.headline_region in paper.TOTALS:
-        signal, background, by_branching = paper.TOTALS[results.headline_region]
-        branching = results.regions[results.headline_region].expected.significances[0].branching
-        table.add("As published", signal * branching, background, by_branching.get(branching), published=True)
-    for step in results.walk if has_paper_samples(results) else ():
-        table.add(step.change, step.signal, step.background, step.significance)
-    return table
-
-
-def cut_flow(results: Results) -> Table:
+def cut_flow(findings: Findings) -> Table:
+    results = findings.results
     table = Table(
         "Cut flow",
         "Per cent of generated events that pass each cut and those before it, from the events held out of "
-        "the map's training. Produced is cross section x branching ratios x luminosity, with every "
-        "simulated lepton flavour and both assignments of ttbar's hadronic top; a signal's is for BR = "
-        "100%. The jet cuts' figure is from a sample's selected stream if the other was filtered.",
+        "the map's training. Produced is cross section x branching ratios x luminosity; a signal's is for "
+        f"{findings.at(1)}. The jet cuts' figure is from the selected stream if the other was filtered.",
         ["Sample", "Produced", "Generated", "Held out", "Jet cuts, %", "Lepton cut, %", "MET cut, %"],
     )
     for sample in results.samples.values():
-        passing = (times(count, 100) for _, count in sample.cut_flow)
+        passing = (scaled(count, 100) for _, count in sample.cut_flow)
         table.add(sample.label, sample.produced, sample.generated, percent(sample.held_out), *passing)
     return table
 
 
-def yields(results: Results) -> Table:
+def yields(findings: Findings) -> Table:
+    results = findings.results
     table = Table(
         "Yields",
-        f"Events at {results.luminosity:g}/fb with every efficiency; signals at BR = 100%. "
+        f"Events at {results.luminosity:g}/fb with every efficiency; signals at {findings.at(1)}. "
         "Control samples enter no total.",
         ["Sample", "Role", *results.regions],
     )
@@ -90,12 +129,13 @@ def yields(results: Results) -> Table:
     return table if results.regions else Table(table.title, table.caption, table.headings)
 
 
-def yields_by_cluster(results: Results) -> Table:
+def yields_by_cluster(findings: Findings) -> Table:
+    results = findings.results
     samples = counted_samples(results).values()
     table = Table(
         "Yields by cluster",
-        "Events with every efficiency, by the cluster of their best node; signals at BR = 100%. Clusters "
-        "that hold none are left out.",
+        f"Events with every efficiency, by the cluster of their best node; signals at {findings.at(1)}. "
+        "Clusters that hold none are left out.",
         ["Region", "Cluster", *(sample.label for sample in samples)],
     )
     for name in results.regions:
@@ -106,7 +146,8 @@ def yields_by_cluster(results: Results) -> Table:
     return table
 
 
-def bounds(results: Results) -> Table:
+def bounds(findings: Findings) -> Table:
+    results = findings.results
     table = Table(
         "Backgrounds with too few preselected events",
         "The estimate is the preselected yield times the region's share of all selected jets. The 95% upper "
@@ -130,11 +171,12 @@ def bounds(results: Results) -> Table:
     return table
 
 
-def tag_check(results: Results) -> Table:
+def tag_check(findings: Findings) -> Table:
+    results = findings.results
     table = Table(
-        "Weighted against drawn tags",
+        "Truth tagging against drawn tags",
         "Per cent of preselected jets in each region (of all selected jets, for a sample with too few): "
-        "summed over every way of tagging a jet, and with tags drawn once. The two should agree within the "
+        "with truth tagging, and with tags drawn once. The two should agree within the "
         "larger error.",
         ["Region", "Sample", "Weighted, %", "Drawn, %"],
     )
@@ -142,5 +184,57 @@ def tag_check(results: Results) -> Table:
         for sample in counted_samples(results).values():
             region = sample.regions[name]
             if region.share != region.drawn_share:
-                table.add(name, sample.label, times(region.share, 100), times(region.drawn_share, 100))
+                table.add(name, sample.label, scaled(region.share, 100), scaled(region.drawn_share, 100))
     return table
+
+
+def pair_mass(findings: Findings) -> Drawing:
+    import mplhep
+
+    results = findings.results
+    samples = [sample for sample in counted_samples(results).values() if not sample.factorised]
+    regions = [name for name in results.regions if any(sample.regions[name].m_bb for sample in samples)]
+    if not regions:
+        return None
+    figure, panels = new_panels(len(regions[:MAX_PANELS]), 2, (5.8, 4.4))
+    for axes, name in zip(panels, regions, strict=False):
+        for index, sample in enumerate(samples):
+            bins = sample.regions[name].m_bb
+            values, errors = np.array([(count.value or 0, count.error or 0) for count in bins]).T
+            if values.sum() > 0 and _matters(results, sample, name):
+                mplhep.histplot(
+                    *(values / values.sum(), results.m_bb_edges),
+                    yerr=errors / values.sum(),
+                    ax=axes,
+                    color=f"C{index}",
+                    label=literal(sample.label),
+                    linestyle="-" if sample.role == "signal" else "--",
+                )
+        for cut in (cut for text in results.regions[name].cuts for cut in parse_cut(text)):
+            if cut.variable == "m_bb":
+                axes.axvline(cut.value, color="0.4", linestyle=":")
+        axes.set(title=literal(name), xlabel=variable_label("m_bb"), ylabel="Share of jets in a bin")
+        axes.set(xlim=(results.m_bb_edges[0], results.m_bb_edges[-1]), ylim=(0, axes.get_ylim()[1] * 1.2))
+        if axes.get_legend_handles_labels()[0]:
+            axes.legend(loc="upper left", fontsize=10)
+    return figure, (
+        "The mass of the two leading b-tagged subjets after every other cut, each sample scaled "
+        "to unit area. Dotted lines mark the cut. Samples below 1% of S or B are left out."
+    )
+
+
+def _matters(results: Results, sample: SampleResult, region: str) -> bool:
+    totals, own = results.regions[region].expected, sample.regions[region].expected.value
+    whole = (totals.signal if sample.role == "signal" else totals.background).value
+    return own is None or whole is None or own >= 0.01 * whole
+
+
+FIGURES = {"figure7_m_bb": pair_mass}
+TABLES = {
+    "significance": significance,
+    "cut_flow": cut_flow,
+    "yields": yields,
+    "yields_by_cluster": yields_by_cluster,
+    "bounds": bounds,
+    "tag_check": tag_check,
+}

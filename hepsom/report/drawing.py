@@ -6,17 +6,19 @@ import re
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import matplotlib
-import mplhep
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
-from matplotlib.figure import Figure
 
-from hepsom.results.analysis import MapResult, Results
+from hepsom.report.findings import Findings
+from hepsom.results.analysis import MapResult
+from hepsom.variables import VARIABLES
 
+if TYPE_CHECKING:  # the terminal's summary draws nothing, so matplotlib is loaded by whatever draws
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+MAX_PANELS = 40
 SIZES = {"font.size": 12, "axes.labelsize": 13, "axes.titlesize": 13, "legend.fontsize": 11}
 TICKS = {f"{axis}tick.{key}": size for axis in "xy" for key, size in (("major.size", 6), ("minor.size", 3))}
 LABELS = {f"{axis}tick.labelsize": 11 for axis in "xy"}
@@ -29,21 +31,24 @@ class Picture:
     pdf: bytes
 
 
-Drawing = tuple[Figure, str] | None
+Drawing = tuple["Figure", str] | None
 
 
-def draw(figure_of: Callable[[Results], Drawing], results: Results) -> Picture | None:
+def draw(figure_of: Callable[[Findings], Drawing], findings: Findings) -> Picture | None:
     """One figure in the field's style. None if the results hold nothing for it."""
+    import matplotlib
+    import mplhep
+
     style: dict[Any, Any] = (
         mplhep.style.CMS | SIZES | TICKS | LABELS | {"axes.linewidth": 1, "pdf.fonttype": 42}
     )
     with matplotlib.rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        drawing = figure_of(results)
+        drawing = figure_of(findings)
         if drawing is None:
             return None
         figure, caption = drawing
-        stamp = f"hepsom, tagger: {results.tagger}"
+        stamp = f"hepsom, tagger: {findings.results.tagger}"
         figure.text(0.995, 0.005, literal(stamp), ha="right", va="bottom", fontsize=8, color="0.4")
         png, pdf = io.BytesIO(), io.BytesIO()
         figure.savefig(png, format="png", dpi=110)
@@ -54,7 +59,9 @@ def draw(figure_of: Callable[[Results], Drawing], results: Results) -> Picture |
 
 def new_panels(
     count: int, across: int, size: tuple[float, float], margin: float = 0
-) -> tuple[Figure, list[Axes]]:
+) -> tuple["Figure", list["Axes"]]:
+    from matplotlib.figure import Figure
+
     across = min(across, count)
     down = math.ceil(count / across)
     figure = Figure(figsize=(size[0] * across + margin, size[1] * down + 0.2))
@@ -63,14 +70,14 @@ def new_panels(
     return figure, [figure.add_subplot(grid[index]) for index in range(count)]
 
 
-def on_map(found: MapResult, values: Sequence[float]) -> np.ndarray:
+def on_map(som: MapResult, values: Sequence[float]) -> np.ndarray:
     """A list over nodes in the map's shape, with NaN where a growing map has no node."""
     grid = np.array(values, dtype=float).ravel()
-    grid[found.unborn_nodes] = np.nan
-    return grid.reshape(found.shape)
+    grid[som.unborn_nodes] = np.nan
+    return grid.reshape(som.shape)
 
 
-def show_map(axes: Axes, grid: np.ndarray, title: str, ticks: bool = True, **colours: Any) -> Any:
+def show_map(axes: "Axes", grid: np.ndarray, title: str, ticks: bool = True, **colours: Any) -> Any:
     image = axes.imshow(grid, origin="lower", interpolation="none", **colours)
     axes.set_title(title)
     axes.minorticks_off()
@@ -82,8 +89,10 @@ def show_map(axes: Axes, grid: np.ndarray, title: str, ticks: bool = True, **col
     return image
 
 
-def outline(axes: Axes, numbers: np.ndarray, colour: str) -> None:
+def outline(axes: "Axes", numbers: np.ndarray, colour: str) -> None:
     """Lines between the nodes whose numbers differ."""
+    from matplotlib.collections import LineCollection
+
     numbers = np.nan_to_num(numbers.astype(float))
     upright = [[(x + 0.5, y - 0.5), (x + 0.5, y + 0.5)] for y, x in np.argwhere(np.diff(numbers, axis=1))]
     level = [[(x - 0.5, y + 0.5), (x + 0.5, y + 0.5)] for y, x in np.argwhere(np.diff(numbers, axis=0))]
@@ -95,3 +104,7 @@ def outline(axes: Axes, numbers: np.ndarray, colour: str) -> None:
 def literal(text: str) -> str:
     """A user's text, which matplotlib must neither read as a formula nor hide for a leading underscore."""
     return re.sub("^_", " _", text[:60].replace("$", r"\$").replace("->", "\N{RIGHTWARDS ARROW}"))
+
+
+def variable_label(name: str) -> str:
+    return VARIABLES[name].label if name in VARIABLES else literal(name)

@@ -1,12 +1,12 @@
-"""The likelihood's results, in sentences and tables."""
+"""The likelihood's sentences, tables and figures."""
 
-from hepsom.paper import published as paper
-from hepsom.report.cut_and_count import has_paper_signal
-from hepsom.report.numbers import percent, with_error
-from hepsom.report.table import Cell, Table
-from hepsom.results.analysis import Results
+import numpy as np
+
+from hepsom.report.drawing import Drawing, literal, new_panels, on_map, show_map
+from hepsom.report.findings import Findings
+from hepsom.report.table import Cell, Table, with_error
+from hepsom.results.analysis import LikelihoodResult, Results, Sensitivity
 from hepsom.results.estimates import Estimate
-from hepsom.stats.likelihood_results import LikelihoodResult, Sensitivity
 
 METHOD_NAMES = {
     "map": "background-trained map",
@@ -21,68 +21,57 @@ FEW_EVENTS = 5  # in a bin, below which the asymptotic formulae are only a guide
 
 
 def fitted(results: Results) -> LikelihoodResult | None:
-    found = results.likelihood
-    return found if found and not found.reason else None
+    fit = results.likelihood
+    return fit if fit and not fit.reason else None
 
 
-def branching(results: Results) -> float:
-    return results.provenance["card"]["analysis"]["signal_branching"]
-
-
-def limited_quantity(results: Results) -> str:
-    if has_paper_signal(results):
-        return "BR(t -> cH)"
-    return "the signal strength" if branching(results) == 1 else "the branching ratio"
-
-
-def sentences(results: Results) -> list[str]:
+def sentences(findings: Findings) -> list[str]:
     """The first is the headline."""
+    results = findings.results
     if results.likelihood is None:
         return []
-    if not (found := fitted(results)):
+    if not (fit := fitted(results)):
         return [f"Likelihood: no result, because {results.likelihood.reason}."]
-    ours = found.methods[found.method]
+    ours = fit.methods[fit.method]
     plainly, fully = ours.statistical, ours.with_systematics
     said = [
-        f"Likelihood in {len(ours.bins)} bins of the {METHOD_NAMES[found.method]}: "
+        f"Likelihood in {len(ours.bins)} bins of the {METHOD_NAMES[fit.method]}: "
         f"{with_error(plainly.significance)} sigma, or {with_error(fully.significance)} with systematics. "
-        f"Expected 95% limit on {limited_quantity(results)}: {with_error(plainly.limit)}, "
+        f"Expected 95% limit on {findings.parameter}: {with_error(plainly.limit)}, "
         f"or {with_error(fully.limit)} with systematics.",
         "The methods and the bins were fixed on events that enter none of these numbers. "
         "workspace.json holds the model for pyhf.",
-        "The systematics are the simulation's statistics, each sample's rate and, where tags are "
-        "simulated, the tagger's rates and the rate of background jets with two true b subjets. None "
-        "covers the shapes of the shower or the detector, so the fit may constrain the others more than a "
-        "real one could.",
+        "The systematics are the MC statistics, each sample's rate, the card's `systematics.scales` and, "
+        "where tags are simulated, the tagger's rates and the rate of background jets with two true b "
+        "subjets. The fit may constrain them more than one with shower and detector uncertainties could.",
     ]
-    if found.cuts:
-        said.append(f"Only jets with {' and '.join(found.cuts)} are fitted.")
-    if few := [reach.luminosity for reach in found.luminosities if reach.least_background < FEW_EVENTS]:
+    if fit.cuts:
+        said.append(f"Only jets with {' and '.join(fit.cuts)} are fitted.")
+    if few := [reach.luminosity for reach in fit.luminosities if reach.least_background < FEW_EVENTS]:
         said.append(
             f"Up to {max(few):g}/fb a bin expects under {FEW_EVENTS} background events, "
             "so the asymptotic formulae are only a guide there."
         )
-    if has_paper_signal(results):
-        published = (
-            f"{name} {seen:.1e} ({expected:.1e})" for name, (seen, expected) in paper.EXPERIMENTS.items()
-        )
+    if limits := findings.addendum.limits:
+        published = (f"{name} {seen:.1e} ({expected:.1e})" for name, (seen, expected) in limits.items())
         said.append(f"This is a {PROJECTION}. Published limits, observed (expected): {', '.join(published)}.")
     return said
 
 
-def methods(results: Results) -> Table:
-    found = fitted(results)
+def methods(findings: Findings) -> Table:
+    results = findings.results
+    fit = fitted(results)
     table = Table(
         "Ways to rank the jets",
-        f"At {results.luminosity:g}/fb and BR = {percent(branching(results))}, on the same events. "
+        f"At {results.luminosity:g}/fb and {findings.at()}, on the same events. "
         "S/sqrt(B) adds the bins in quadrature, and the gain is over that of the cuts. Limits are the "
-        f"expected 95% CLs ones on {limited_quantity(results)}.",
+        f"expected 95% CLs ones on {findings.parameter}.",
         ["Method", "Bins", "S/sqrt(B)", "Gain", *_SENSITIVITY],
     )
-    if found and results.headline_region:
+    if fit and results.headline_region:
         z = results.regions[results.headline_region].expected.significances[0].statistical
-        table.add(f"{results.headline_region} cuts", 1, found.reference, None, z, None, None, None)
-    for method, ours in found.methods.items() if found else ():
+        table.add(f"{results.headline_region} cuts", 1, fit.reference, None, z, None, None, None)
+    for method, ours in fit.methods.items() if fit else ():
         numbers = [
             ours.signal_over_root_background,
             ours.gain,
@@ -93,15 +82,16 @@ def methods(results: Results) -> Table:
     return table
 
 
-def luminosities(results: Results) -> Table:
-    found = fitted(results)
+def luminosities(findings: Findings) -> Table:
+    results = findings.results
+    fit = fitted(results)
     table = Table(
         "Against luminosity",
-        f"In the bins chosen for {results.luminosity:g}/fb. The last columns are the range of the limit with "
-        "systematics in 68% of experiments.",
+        f"In the bins chosen for {results.luminosity:g}/fb. The last columns are the ±1 sigma expected "
+        "band of the limit with systematics.",
         ["Luminosity, 1/fb", *_SENSITIVITY, "From", "To"],
     )
-    for reach in found.luminosities if found else ():
+    for reach in fit.luminosities if fit else ():
         band: list[Cell] = [float(f"{edge:.3g}") for edge in reach.with_systematics.bands[1::2]]
         table.add(
             reach.luminosity, *_cells(reach.statistical, reach.with_systematics), *(band or [None, None])
@@ -109,15 +99,16 @@ def luminosities(results: Results) -> Table:
     return table
 
 
-def bins(results: Results) -> Table:
-    found = fitted(results)
-    ours = found.methods[found.method].bins if found else []
+def bin_table(findings: Findings) -> Table:
+    results = findings.results
+    fit = fitted(results)
+    ours = fit.methods[fit.method].bins if fit else []
     backgrounds = [
         name for name in (ours[0].samples if ours else ()) if results.samples[name].role == "background"
     ]
     table = Table(
         "The bins",
-        f"Events at {results.luminosity:g}/fb, the signal at BR = {percent(branching(results))}. Heavy "
+        f"Events at {results.luminosity:g}/fb, the signal at {findings.at()}. Heavy "
         "flavour is the share of the background whose jet has two or more true b subjets.",
         [
             "Bin",
@@ -128,25 +119,26 @@ def bins(results: Results) -> Table:
             *(results.samples[name].label for name in backgrounds),
         ],
     )
-    for number, it in enumerate(ours, start=1):
-        heavy = None if it.heavy_flavour_share is None else round(100 * it.heavy_flavour_share, 1)
+    for number, entry in enumerate(ours, start=1):
+        heavy = None if entry.heavy_flavour_share is None else round(100 * entry.heavy_flavour_share, 1)
         counts = [
             Estimate(value=count.value, error=count.error)
-            for count in (it.signal, it.background, *map(it.samples.get, backgrounds))
+            for count in (entry.signal, entry.background, *map(entry.samples.get, backgrounds))
             if count
         ]
-        table.add(number, *counts[:2], int(it.background.effective_events), heavy, *counts[2:])
+        table.add(number, *counts[:2], int(entry.background.effective_events), heavy, *counts[2:])
     return table
 
 
-def relevance(results: Results) -> Table:
+def relevance(findings: Findings) -> Table:
+    results = findings.results
     table = Table(
         "What the supervised map uses",
         "The length of one standard deviation of each feature in the map's distance, as it learned them.",
         ["Feature", "Relevance"],
     )
-    if (found := fitted(results)) and (ours := found.methods.get("supervised_map")):
-        for value, name in sorted(zip(ours.relevance, found.features, strict=True), reverse=True):
+    if (fit := fitted(results)) and (ours := fit.methods.get("supervised_map")):
+        for value, name in sorted(zip(ours.relevance, fit.features, strict=True), reverse=True):
             table.add(name, round(value, 2))
     return table
 
@@ -161,3 +153,127 @@ def _cells(statistical: Sensitivity, with_systematics: Sensitivity) -> list[Esti
         statistical.limit,
         with_systematics.limit,
     ]
+
+
+def bins(findings: Findings) -> Drawing:
+    import matplotlib
+    import mplhep
+    from matplotlib.ticker import MaxNLocator
+
+    results = findings.results
+    if not (fit := fitted(results)):
+        return None
+    ours = fit.methods[fit.method].bins
+    figure, (left, right) = new_panels(2, 2, (5.8, 4.4))
+    edges = np.arange(len(ours) + 1) + 0.5
+    yields = {
+        name: [max(entry.samples[name].value or 0, 0) for entry in ours]
+        for name in ours[0].samples
+        if results.samples[name].role == "background"
+    }
+    names = sorted(yields, key=lambda name: sum(yields[name]))
+    colours = [matplotlib.colormaps["tab20"](2 * index % 20 + 1) for index in range(len(names))][::-1]
+    mplhep.histplot(
+        [yields[name] for name in names],
+        edges,
+        stack=True,
+        histtype="fill",
+        label=[literal(results.samples[name].label) for name in names],
+        color=colours,
+        ax=left,
+    )
+    s, b, error = np.array(
+        [(entry.signal.value, entry.background.value, entry.background.error) for entry in ours]
+    ).T
+    left.stairs(s, edges, color="black", linewidth=1.5, label=literal(f"Signal, {findings.at()}"))
+    left.set(yscale="log", ylabel="Events", ylim=(min(s[s > 0].min(), b.min()) / 5, b.max() * 50))
+    left.legend(ncols=2, fontsize=9)
+    right.stairs(s / b, edges, color="black", linewidth=1.5, label="S / B")
+    right.stairs(error / b, edges, color="C1", linestyle="--", label="Relative error of B")
+    right.set(yscale="log")
+    right.legend(loc="upper left")
+    for axes in (left, right):
+        axes.set(xlabel="Bin", xlim=edges[[0, -1]])
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.tick_params(axis="x", which="minor", bottom=False, top=False)
+    return (
+        figure,
+        f"The bins of the {METHOD_NAMES[fit.method]} at {results.luminosity:g}/fb, backgrounds stacked.",
+    )
+
+
+def maps(findings: Findings) -> Drawing:
+    import matplotlib
+    from matplotlib.ticker import MaxNLocator
+
+    results = findings.results
+    fit = fitted(results)
+    shown = {name: ours for name, ours in fit.methods.items() if ours.node_bins and ours.bins} if fit else {}
+    if not shown:
+        return None
+    figure, panels = new_panels(len(shown), 2, (5.8, 4.5))
+    for axes, (name, ours) in zip(panels, shown.items(), strict=True):
+        numbers, count = np.array(ours.node_bins) + 1, len(ours.bins)
+        grid = on_map(results.map, numbers.ravel().tolist()) if name == "map" else numbers
+        colours = matplotlib.colormaps["viridis"].resampled(count)
+        image = show_map(
+            axes, grid, METHOD_NAMES[name].capitalize(), cmap=colours, vmin=0.5, vmax=count + 0.5
+        )
+        figure.colorbar(image, label="Bin", ticks=MaxNLocator(integer=True, min_n_ticks=1)).minorticks_off()
+    return figure, "The bin of each node. s/b rises with the number."
+
+
+def reach(findings: Findings) -> Drawing:
+    results = findings.results
+    fit = fitted(results)
+    points = [entry for entry in fit.luminosities if entry.with_systematics.bands] if fit else []
+    if len(points) < 2:
+        return None
+    figure, (left, right) = new_panels(2, 2, (5.8, 4.4))
+    luminosity = [entry.luminosity for entry in points]
+    bands = np.array([entry.with_systematics.bands for entry in points]).T
+    right.fill_between(luminosity, bands[0], bands[4], color="#f5bb54", label="±2 sigma expected")
+    right.fill_between(luminosity, bands[1], bands[3], color="#8fbf6b", label="±1 sigma")
+    for label, style, each in (
+        ("Stat. + syst.", "-", [entry.with_systematics for entry in points]),
+        ("Stat. only", "--", [entry.statistical for entry in points]),
+    ):
+        left.plot(
+            luminosity,
+            np.array([entry.significance.value for entry in each], float),
+            "ko" + style,
+            ms=4,
+            label=label,
+        )
+        right.plot(
+            luminosity,
+            np.array([entry.limit.value for entry in each], float),
+            "ko" + style,
+            ms=4,
+            label=label,
+        )
+    caption = "The expected significance and 95% CLs limit against luminosity."
+    if findings.addendum.limits:
+        for index, (name, (seen, _)) in enumerate(findings.addendum.limits.items()):
+            right.axhline(seen, color=f"C{2 * index}", linestyle=":", label=f"{name}, observed")
+        right.set_title(PROJECTION.capitalize(), fontsize=11)
+        caption += f" Ours is a {PROJECTION}; the experiments' limits are from their data."
+    left.set(ylabel=literal(f"Significance at {findings.at()}"), ylim=(0, None))
+    right.set(ylabel=literal(f"Limit on {findings.parameter}"), yscale="log")
+    right.set_ylim(top=right.get_ylim()[1] * 3)
+    for axes in (left, right):
+        axes.set(xlabel=r"Luminosity [fb$^{-1}$]", xscale="log")
+        axes.set_xticks(luminosity, [f"{value:g}" for value in luminosity])
+        axes.set_xticks([], minor=True)
+    left.legend(loc="upper left")
+    right.legend(ncols=2, fontsize=9, loc="upper right")
+    return figure, caption
+
+
+FIGURES = {"likelihood_bins": bins, "likelihood_maps": maps, "likelihood_reach": reach}
+TABLES = {
+    "likelihood_methods": methods,
+    "likelihood_luminosities": luminosities,
+    "likelihood_yields": bin_table,
+    "likelihood_relevance": relevance,
+}

@@ -1,86 +1,90 @@
-"""The paper's figures, under its numbers. Each is drawn from the results alone."""
+"""The map and its clusters: the sentence, the figures and the tables."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-import matplotlib
-import mplhep
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.colors import ListedColormap, LogNorm
-from matplotlib.patches import Patch
-from matplotlib.ticker import MaxNLocator
-from scipy.ndimage import distance_transform_edt
-from scipy.spatial.distance import cdist
 
-from hepsom.config.analysis import parse_cut
-from hepsom.paper import published as paper
-from hepsom.report.cut_and_count import counted_samples
-from hepsom.report.drawing import Drawing, literal, new_panels, on_map, outline, show_map
-from hepsom.results.analysis import MapResult, Results, SampleResult
+from hepsom.report.drawing import (
+    MAX_PANELS,
+    Drawing,
+    literal,
+    new_panels,
+    on_map,
+    outline,
+    show_map,
+    variable_label,
+)
+from hepsom.report.findings import Findings
+from hepsom.report.table import Table
+from hepsom.results.analysis import MapResult
+from hepsom.results.estimates import scaled
 
-MAX_PANELS = 40
-FEATURE_LABELS = {
-    "n_b": r"$N_b$",
-    "n_c": r"$N_c$",
-    "n_light": r"$N_\mathrm{light}$",
-    "pt_b": r"$p_\mathrm{T}^{b}$ [GeV]",
-    "pt_c": r"$p_\mathrm{T}^{c}$ [GeV]",
-    "de_b1": r"$\Delta E^{b_1}$",
-    "de_b2": r"$\Delta E^{b_2}$",
-    "de_c": r"$\Delta E^{c}$",
-    "dx_cj": r"$\Delta X_{cj}$",
-    "dx_bj": r"$\Delta X_{bj}$",
-    "dx_cb": r"$\Delta X_{cb}$",
-    "tau21": r"$\tau_{21}$",
-    "tau32": r"$\tau_{32}$",
-    "m_bb": r"$M_{bb}$ [GeV]",
-}
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.colors import LogNorm
 
 
-def hits_and_u_matrix(results: Results) -> Drawing:
-    found = results.map
+def sentence(findings: Findings) -> str:
+    som = findings.results.map
+    return (
+        f"Map: {som.shape[0]} x {som.shape[1]} nodes, {sum(som.training_jets.values()):,} training jets, "
+        f"{len(som.clusters)} clusters. Tagger: {findings.results.tagger}."
+    )
+
+
+def hits_and_u_matrix(findings: Findings) -> Drawing:
+    results = findings.results
+    som = results.map
     figure, (left, right) = new_panels(2, 2, (5.8, 4.5))
-    _show_shares(left, found, found.node_shares, "Training jets", _share_range([found.node_shares]))
+    _show_shares(left, som, som.node_shares, "Training jets", _share_range([som.node_shares]))
     figure.colorbar(left.images[0], label="Share of jets")
     figure.colorbar(
-        show_map(right, on_map(found, found.u_matrix), "U-matrix", cmap="magma"),
+        show_map(right, on_map(som, som.u_matrix), "U-matrix", cmap="magma"),
         label="Distance to neighbours",
     )
     return figure, (
-        "Figure 1. Where the training jets land (black nodes hold none), and each node's mean distance to "
+        "Where the training jets land (black nodes hold none), and each node's mean distance to "
         "its neighbours in scaled features."
     )
 
 
-def training_errors(results: Results) -> Drawing:
-    found = results.map
+def training_errors(findings: Findings) -> Drawing:
+    from matplotlib.ticker import MaxNLocator
+
+    results = findings.results
+    som = results.map
     figure, (left, right) = new_panels(2, 2, (5.8, 3.8))
     for axes, values, label in (
-        (left, 100 * np.array(found.topographic_error), "Topographic error [%]"),
-        (right, np.array(found.quantization_error), "Quantization error"),
+        (left, 100 * np.array(som.topographic_error), "Topographic error [%]"),
+        (right, np.array(som.quantization_error), "Quantization error"),
     ):
         axes.plot(np.arange(1, len(values) + 1), values, marker="o", markersize=3)
         axes.set(xlabel="Epoch", ylabel=label)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    if results.comparable_with_paper:
-        left.axhline(
-            100 * paper.TOPOGRAPHIC_ERROR, color="0.4", linestyle="--", label="The paper's final value"
-        )
+    if published := findings.addendum.map_scores:
+        left.axhline(published[-1], color="0.4", linestyle="--", label=published[0])
         left.legend()
     for axes in (left, right):
         axes.set_ylim(0, axes.get_ylim()[1] * 1.15)
     return figure, (
-        "Figure 2. After each epoch: the share of training jets whose two best nodes are not neighbours, and "
+        "After each epoch: the share of training jets whose two best nodes are not neighbours, and "
         "their mean distance to the best node."
     )
 
 
-def clusters(results: Results) -> Drawing:
-    found = results.map
+def clusters(findings: Findings) -> Drawing:
+    import matplotlib
+    from matplotlib.colors import ListedColormap
+    from matplotlib.patches import Patch
+    from scipy.ndimage import distance_transform_edt
+
+    results = findings.results
+    som = results.map
     figure, (axes,) = new_panels(1, 1, (9.2, 5.4))
-    numbers = on_map(found, found.node_cluster)
+    numbers = on_map(som, som.node_cluster)
     shades = matplotlib.colormaps["tab20"]
-    colours = [shades((2 * i + 1 - i // 10) % 20) for i in range(len(found.clusters))]
+    colours = [shades((2 * i + 1 - i // 10) % 20) for i in range(len(som.clusters))]
     show_map(
         axes,
         numbers,
@@ -90,31 +94,36 @@ def clusters(results: Results) -> Drawing:
         vmax=len(colours) + 0.5,
     )
     outline(axes, numbers, "black")
+    names = findings.addendum.cluster_names
     handles, labelled = [], list[np.ndarray]()
-    for cluster, colour in zip(found.clusters, colours, strict=True):
+    for cluster, colour in zip(som.clusters, colours, strict=True):
         depth = distance_transform_edt(np.pad(numbers == cluster.number, 1))[1:-1, 1:-1]
         row, column = np.unravel_index(depth.argmax(), depth.shape)
         labelled.append(
             _label(axes, str(cluster.number), np.array([column, row], float), depth.max() < 2, labelled)
         )
-        match = f" ({cluster.paper_name})" if cluster.paper_name else ""
+        match = f" ({names[cluster.number]})" if cluster.number in names else ""
         handles.append(Patch(color=colour, label=literal(f"{cluster.number}: {cluster.content}{match}")))
     figure.legend(handles=handles[:20], loc="outside right center")
-    return figure, "Figure 3. The clusters and what they hold, with the paper's names in brackets."
+    return figure, "The clusters and what they hold" + (
+        ", with their published names in brackets." if names else "."
+    )
 
 
-def weight_planes(results: Results) -> Drawing:
+def weight_planes(findings: Findings) -> Drawing:
+    results = findings.results
     planes = list(results.map.weight_planes.items())[:MAX_PANELS]
     figure, panels = new_panels(len(planes), 4 if len(planes) < 13 else 5, (2.9, 2.3))
     for axes, (name, plane) in zip(panels, planes, strict=True):
-        title = FEATURE_LABELS.get(name) or literal(name)
+        title = variable_label(name)
         figure.colorbar(
             show_map(axes, on_map(results.map, plane), title, ticks=False), shrink=0.85
         ).minorticks_off()
-    return figure, "Figures 4 and 5. Each node's weight for each feature, in that feature's own units."
+    return figure, "Each node's weight for each feature, in that feature's own units."
 
 
-def projections(results: Results) -> Drawing:
+def projections(findings: Findings) -> Drawing:
+    results = findings.results
     samples = [sample for sample in results.samples.values() if any(sample.projection.node_shares)][
         :MAX_PANELS
     ]
@@ -129,44 +138,14 @@ def projections(results: Results) -> Drawing:
     figure.colorbar(panels[0].images[0], ax=panels, label="Share of jets", aspect=30, pad=0.02)
     return (
         figure,
-        "Figure 6. Each sample's jets on the map, with the clusters' outlines. None trained the map.",
+        "Each sample's jets on the map, with the clusters' outlines. None trained the map.",
     )
 
 
-def pair_mass(results: Results) -> Drawing:
-    samples = [sample for sample in counted_samples(results).values() if not sample.factorised]
-    regions = [name for name in results.regions if any(sample.regions[name].m_bb for sample in samples)]
-    if not regions:
-        return None
-    figure, panels = new_panels(len(regions[:MAX_PANELS]), 2, (5.8, 4.4))
-    for axes, name in zip(panels, regions, strict=False):
-        for index, sample in enumerate(samples):
-            bins = sample.regions[name].m_bb
-            values, errors = np.array([(count.value or 0, count.error or 0) for count in bins]).T
-            if values.sum() > 0 and _matters(results, sample, name):
-                mplhep.histplot(
-                    *(values / values.sum(), results.m_bb_edges),
-                    yerr=errors / values.sum(),
-                    ax=axes,
-                    color=f"C{index}",
-                    label=literal(sample.label),
-                    linestyle="-" if sample.role == "signal" else "--",
-                )
-        for cut in (cut for text in results.regions[name].cuts for cut in parse_cut(text)):
-            if cut.variable == "m_bb":
-                axes.axvline(cut.value, color="0.4", linestyle=":")
-        axes.set(title=literal(name), xlabel=FEATURE_LABELS["m_bb"], ylabel="Share of jets in a bin")
-        axes.set(xlim=(results.m_bb_edges[0], results.m_bb_edges[-1]), ylim=(0, axes.get_ylim()[1] * 1.2))
-        if axes.get_legend_handles_labels()[0]:
-            axes.legend(loc="upper left", fontsize=10)
-    return figure, (
-        "Figure 7. The mass of the two leading b-tagged subjets after every other cut, each sample scaled "
-        "to unit area. Dotted lines mark the cut. Samples below 1% of S or B are left out."
-    )
-
-
-def _label(axes: Axes, text: str, place: np.ndarray, small: bool, taken: list[np.ndarray]) -> np.ndarray:
+def _label(axes: "Axes", text: str, place: np.ndarray, small: bool, taken: list[np.ndarray]) -> np.ndarray:
     """Write on a cluster, or beside a small one, as far from the other labels as can be. Returns where."""
+    from scipy.spatial.distance import cdist
+
     spot, size = place, np.array([axes.get_xlim()[1], axes.get_ylim()[1]])
     if small and size.min() > 20:
         turns = np.linspace(0, 2 * np.pi, 12, endpoint=False)
@@ -179,20 +158,78 @@ def _label(axes: Axes, text: str, place: np.ndarray, small: bool, taken: list[np
     return spot
 
 
-def _matters(results: Results, sample: SampleResult, region: str) -> bool:
-    totals, own = results.regions[region].expected, sample.regions[region].expected.value
-    whole = (totals.signal if sample.role == "signal" else totals.background).value
-    return own is None or whole is None or own >= 0.01 * whole
-
-
 def _show_shares(
-    axes: Axes, found: MapResult, shares: Sequence[float], title: str, norm: LogNorm, ticks: bool = True
+    axes: "Axes", som: MapResult, shares: Sequence[float], title: str, norm: "LogNorm", ticks: bool = True
 ) -> None:
+    import matplotlib
+
     colours = matplotlib.colormaps["viridis"].with_extremes(bad="black")
-    show_map(axes, on_map(found, shares), title, ticks, cmap=colours, norm=norm)
+    show_map(axes, on_map(som, shares), title, ticks, cmap=colours, norm=norm)
 
 
-def _share_range(maps: Sequence[Sequence[float]]) -> LogNorm:
+def _share_range(maps: Sequence[Sequence[float]]) -> "LogNorm":
+    from matplotlib.colors import LogNorm
+
     shares = np.concatenate(maps)
     most = shares.max()
     return LogNorm(np.clip(shares[shares > 0].min(), most / 1000, most / 10), most)
+
+
+def cluster_table(findings: Findings) -> Table:
+    names = findings.addendum.cluster_names
+    table = Table(
+        "Clusters",
+        "Found from the map and its training jets alone. Where a cluster is described by its tags, purity is "
+        "the share of its training jets that have them.",
+        ["Cluster", "Content", *["Published as"] * bool(names), "Purity, %", "Nodes", "Training jets, %"],
+    )
+    for cluster in findings.results.map.clusters:
+        purity = None if cluster.purity is None else round(cluster.purity * 100, 1)
+        table.add(
+            *(str(cluster.number), cluster.content, *[names.get(cluster.number, "")] * bool(names)),
+            *(purity, cluster.nodes, cluster.training_share * 100),
+        )
+    return table
+
+
+def scores(findings: Findings) -> Table:
+    results = findings.results
+    som = results.map
+    table = Table(
+        "Quality of the map",
+        f"Silhouette (higher is better) and Davies-Bouldin (lower is better) on {som.scored_jets:,} "
+        "training jets in scaled features. The topographic error is the share of jets whose two best nodes "
+        "are not neighbours.",
+        ["Clusters from", "Clusters", "Silhouette", "Davies-Bouldin", "Topographic error, %"],
+    )
+    topographic = som.topographic_error[-1] * 100 if som.topographic_error else None
+    table.add("The map", len(som.clusters), som.scores.silhouette, som.scores.davies_bouldin, topographic)
+    k_means = som.k_means_scores
+    table.add("k-means", len(som.clusters), k_means.silhouette, k_means.davies_bouldin, None)
+    if findings.addendum.map_scores:
+        table.add(*findings.addendum.map_scores, published=True)
+    return table
+
+
+def cluster_shares(findings: Findings) -> Table:
+    results = findings.results
+    samples = results.samples.values()
+    table = Table(
+        "Cluster efficiencies",
+        "Per cent of each sample's jets in each cluster, with tags drawn once. None trained the map.",
+        ["Cluster", *(sample.label for sample in samples)],
+    )
+    for cluster in results.map.clusters:
+        shares = (scaled(sample.projection.cluster_shares[cluster.number - 1], 100) for sample in samples)
+        table.add(f"{cluster.number}: {cluster.content}", *shares)
+    return table
+
+
+FIGURES = {
+    "figure1_map": hits_and_u_matrix,
+    "figure2_training": training_errors,
+    "figure3_clusters": clusters,
+    "figure4_weight_planes": weight_planes,
+    "figure6_projections": projections,
+}
+TABLES = {"clusters": cluster_table, "scores": scores, "cluster_shares": cluster_shares}

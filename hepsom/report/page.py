@@ -1,85 +1,60 @@
-"""The report: one self-contained page, and each figure and table as files of its own."""
+"""The report: a summary for the terminal, one self-contained page, and each figure and table as files."""
 
 import base64
 import json
-from functools import partial
 from pathlib import Path
 
-import jinja2
-
-from hepsom.paper import report as paper_tables
-from hepsom.report import cut_and_count as search_tables
-from hepsom.report import likelihood as likelihood_tables
-from hepsom.report import (
-    likelihood_figures,
-    map_tables,
-    scan_figures,
-)
-from hepsom.report import map as figures
-from hepsom.report import scan as scan_tables
+from hepsom.report import cut_and_count, likelihood, scan
+from hepsom.report import map as som
 from hepsom.report.drawing import draw
-from hepsom.report.numbers import plain
-from hepsom.report.summary import account, headline
-from hepsom.report.table import Table, as_csv, as_latex, cell_text, simulated_events
-from hepsom.results.analysis import Results
-from hepsom.results.scan import ScanResult
+from hepsom.report.findings import Findings
+from hepsom.report.table import Table, as_csv, as_latex, cell_text, plain, simulated_events
 
 TEMPLATES = Path(__file__).parent.parent / "templates"
-FIGURES = {
-    "figure1_map": figures.hits_and_u_matrix,
-    "figure2_training": figures.training_errors,
-    "figure3_clusters": figures.clusters,
-    "figure4_weight_planes": figures.weight_planes,
-    "figure6_projections": figures.projections,
-    "figure7_m_bb": figures.pair_mass,
-    "likelihood_bins": likelihood_figures.bins,
-    "likelihood_maps": likelihood_figures.maps,
-    "likelihood_reach": likelihood_figures.reach,
-}
+FIGURES = cut_and_count.FIGURES | likelihood.FIGURES | scan.FIGURES | som.FIGURES
+TABLES = cut_and_count.TABLES | likelihood.TABLES | scan.TABLES | som.TABLES
 
 
-def build_tables(results: Results, scan: ScanResult | None = None) -> dict[str, Table]:
+def summarise(findings: Findings) -> str:
+    headline, *others = lead(findings)
+    notes = (f"Note: {note}" for note in findings.results.notes)
+    return "\n".join([headline, *(f"  {sentence}" for sentence in others), som.sentence(findings), *notes])
+
+
+def lead(findings: Findings) -> list[str]:
+    """The headline, and the sentences under it. With no signal region, the likelihood gives the headline."""
+    fitted = likelihood.sentences(findings)[:1]
+    if fitted and findings.results.headline_region is None:
+        return fitted
+    return [cut_and_count.headline(findings), *cut_and_count.account(findings), *fitted]
+
+
+def file_names(further_tables: tuple[str, ...] = ()) -> list[str]:
+    """All that a report may write beside its page."""
+    figures = [f"figures/{name}.{suffix}" for name in FIGURES for suffix in ("png", "pdf")]
+    return figures + [
+        f"tables/{name}.{suffix}" for name in (*TABLES, *further_tables) for suffix in ("csv", "tex")
+    ]
+
+
+def build_tables(findings: Findings) -> dict[str, Table]:
     """By the name of their files. A table has no rows if the results hold nothing for it."""
-    return {
-        "significance": search_tables.significance(results),
-        "walk": search_tables.walk(results),
-        "cut_flow": search_tables.cut_flow(results),
-        "yields": search_tables.yields(results),
-        "yields_by_cluster": search_tables.yields_by_cluster(results),
-        "bounds": search_tables.bounds(results),
-        "tag_check": search_tables.tag_check(results),
-        "likelihood_methods": likelihood_tables.methods(results),
-        "likelihood_luminosities": likelihood_tables.luminosities(results),
-        "likelihood_yields": likelihood_tables.bins(results),
-        "likelihood_relevance": likelihood_tables.relevance(results),
-        "scan_features": scan_tables.features(scan),
-        "scan_power": scan_tables.power(results, scan),
-        "anomaly_scores": scan_tables.anomaly_scores(results, scan),
-        "clusters": map_tables.clusters(results),
-        "scores": map_tables.scores(results),
-        "cluster_shares": map_tables.cluster_shares(results),
-        "table3": paper_tables.cluster_shares(results),
-        "table5": paper_tables.production(results),
-        "table6": paper_tables.region_yields(results, 6, "SR-I"),
-        "table7": paper_tables.region_yields(results, 7, "SR-II"),
-        "table8": paper_tables.region_yields(results, 8, "SR-III"),
-        "table9": paper_tables.significance(results),
-    }
+    return {name: table_of(findings) for name, table_of in TABLES.items()} | findings.addendum.tables
 
 
-def build_report(results: Results, scan: ScanResult | None = None) -> tuple[str, dict[str, bytes | None]]:
-    """The page, and the files beside it by relative path. None marks one that these results do not have."""
-    tables = build_tables(results, scan)
-    pictures = {name: draw(figure_of, results) for name, figure_of in FIGURES.items()}
-    pictures["scan"] = draw(partial(scan_figures.excess, scan), results)
-    pictures["scan_power_curves"] = draw(partial(scan_figures.power, scan), results)
-    files: dict[str, bytes | None] = {}
+def build_report(findings: Findings) -> tuple[str, dict[str, bytes]]:
+    """The page, and the files beside it by relative path."""
+    import jinja2
+
+    tables, files = build_tables(findings), dict[str, bytes]()
+    pictures = {name: draw(figure_of, findings) for name, figure_of in FIGURES.items()}
     for name, picture in pictures.items():
-        files[f"figures/{name}.png"] = picture.png if picture else None
-        files[f"figures/{name}.pdf"] = picture.pdf if picture else None
+        if picture:
+            files |= {f"figures/{name}.png": picture.png, f"figures/{name}.pdf": picture.pdf}
     for name, table in tables.items():
-        files[f"tables/{name}.csv"] = as_csv(table).encode() if table.rows else None
-        files[f"tables/{name}.tex"] = as_latex(table, results.tagger).encode() if table.rows else None
+        if table.rows:
+            files[f"tables/{name}.csv"] = as_csv(table).encode()
+            files[f"tables/{name}.tex"] = as_latex(table, findings.results.tagger).encode()
 
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(TEMPLATES),
@@ -96,11 +71,11 @@ def build_report(results: Results, scan: ScanResult | None = None) -> tuple[str,
         "indented": lambda value: json.dumps(value, indent=1, ensure_ascii=False),
     }
     page = environment.get_template("report.html").render(
-        results=results,
-        headline=headline(results),
-        account=account(results),
-        likelihood=likelihood_tables.sentences(results),
-        scan=scan_tables.sentences(scan) if scan else [],
+        results=findings.results,
+        addendum=findings.addendum,
+        lead=lead(findings),
+        likelihood=likelihood.sentences(findings),
+        scan=scan.sentences(findings.scan) if findings.scan else [],
         tables=tables,
         pictures=pictures,
     )

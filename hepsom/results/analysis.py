@@ -6,8 +6,13 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from hepsom.config.samples import Role, Stream
+from hepsom.config.searches import Method
 from hepsom.results.estimates import RESULTS_FORMAT, Count, Estimate, Record
-from hepsom.stats.likelihood_results import LikelihoodResult
+
+
+def _for_paper_tables(**default: Any) -> Any:
+    """A field that only `analysis.paper_tables` fills. Other results do not have the key."""
+    return Field(**default, exclude_if=lambda value: value is None or value in ([], {}) or value is False)
 
 
 class CutFlow(Record):
@@ -35,23 +40,23 @@ class SampleRegion(Record):
     drawn_share: Count
     """The same with tags drawn once, as a check."""
     expected: Count
-    """Events, with every efficiency. A signal's are for a branching ratio of 1."""
+    """Events, with every efficiency. A signal's are with the parameter of interest at 1."""
     expected_by_cluster: list[Count]
-    paper_convention: Count
+    paper_convention: Count | None = _for_paper_tables(default=None)
     """Cross section x the paper's branching ratios x luminosity x `share`."""
-    paper_convention_by_cluster: dict[str, Count]
+    paper_convention_by_cluster: dict[str, Count] = _for_paper_tables(default_factory=dict)
     """By the paper's names of the clusters."""
     m_bb: list[Count]
     """Shares in the bins of `Results.m_bb_edges`, without the cut on m_bb. Empty if there is no such cut."""
     bounds: Bounds | None
 
 
-class Projection(Record):
+class SampleProjection(Record):
     population: str
     """Which of the sample's jets were projected."""
     jets: int
     cluster_shares: list[Count]
-    paper_cluster_shares: dict[str, Count]
+    paper_cluster_shares: dict[str, Count] = _for_paper_tables(default_factory=dict)
     """The same, summed over the clusters that match each of the paper's."""
     node_shares: list[float]
 
@@ -66,19 +71,21 @@ class SampleResult(Record):
     """Share of those events that did not train the map. Only they are counted."""
     cross_section_fb: float | None
     branching: dict[str, float]
-    lepton_flavours: int
-    assignments: int
-    paper_branching_ratio: float
+    lepton_flavours: int | None = _for_paper_tables(default=None)
+    assignments: int | None = _for_paper_tables(default=None)
+    paper_branching_ratio: float | None = _for_paper_tables(default=None)
     """What multiplies the cross section for one lepton flavour and one assignment."""
     produced: Estimate
     """Cross section x all branching ratios x luminosity."""
-    produced_paper_convention: Estimate
+    produced_paper_convention: Estimate | None = _for_paper_tables(default=None)
     """With one lepton flavour and one assignment."""
     cut_flow: CutFlow
+    weight_range: tuple[float, float] | None = None
+    """The least and the greatest weight of its preselected events."""
     factorised: bool
     """Too few events pass the preselection, so its efficiency multiplies the regions' shares of all jets."""
     regions: dict[str, SampleRegion]
-    projection: Projection
+    projection: SampleProjection
 
 
 class Significance(Record):
@@ -91,7 +98,7 @@ class Significance(Record):
 
 class Totals(Record):
     signal: Count
-    """For a branching ratio of 1."""
+    """With the parameter of interest at 1."""
     background: Count
     significances: list[Significance]
     """The first is for the card's `signal_branching`."""
@@ -100,7 +107,7 @@ class Totals(Record):
 class RegionResult(Record):
     cuts: list[str]
     expected: Totals
-    paper_convention: Totals
+    paper_convention: Totals | None = _for_paper_tables(default=None)
 
 
 class Step(Record):
@@ -113,12 +120,12 @@ class Step(Record):
     significance: Estimate
 
 
-class Cluster(Record):
+class MapCluster(Record):
     number: int
     content: str
-    paper_name: str | None
+    paper_name: str | None = _for_paper_tables(default=None)
     purity: float | None
-    """Share of its training jets whose tags are those of that cluster of the paper."""
+    """Share of its training jets that have the tags by which it is described."""
     nodes: int
     training_share: float
 
@@ -136,7 +143,7 @@ class MapResult(Record):
     quantization_error: list[float]
     topographic_error: list[float]
     """After each epoch."""
-    clusters: list[Cluster]
+    clusters: list[MapCluster]
     scored_jets: int
     scores: Scores
     k_means_scores: Scores
@@ -161,6 +168,66 @@ class MapResult(Record):
         return self
 
 
+class Bin(Record):
+    signal: Count
+    """At the card's value of the parameter of interest."""
+    background: Count
+    samples: dict[str, Count]
+    heavy_flavour_share: float | None
+    """Of the background, in jets with two or more true b subjets."""
+
+
+class Sensitivity(Record):
+    significance: Estimate = Estimate()
+    """Median, at the card's value of the parameter of interest."""
+    limit: Estimate = Estimate()
+    """Median 95% CLs upper limit on that parameter, if there is no signal."""
+    bands: list[float] = Field(default_factory=list)
+    """The limit at -2, -1, 0, 1 and 2 sigma."""
+
+
+class MethodResult(Record):
+    reason: str | None = None
+    """Why there are no numbers, if there are none."""
+    bins: list[Bin] = Field(default_factory=list)
+    """In rising s/b."""
+    edges: list[float] = Field(default_factory=list)
+    """The scores at which the bins after the first start."""
+    signal_over_root_background: Estimate = Estimate()
+    """Of the bins, added in quadrature."""
+    gain: Estimate = Estimate()
+    """That over `LikelihoodResult.reference`."""
+    statistical: Sensitivity = Sensitivity()
+    with_systematics: Sensitivity = Sensitivity()
+    """With the simulation's statistics too."""
+    node_bins: list[list[int]] = Field(default_factory=list)
+    """Of a map: each node's bin, by row and column."""
+    relevance: list[float] = Field(default_factory=list)
+    """Of the supervised map: how much each feature counts."""
+
+
+class Reach(Record):
+    luminosity: float
+    least_background: float
+    """Expected events in the emptiest bin."""
+    statistical: Sensitivity
+    with_systematics: Sensitivity
+
+
+class LikelihoodResult(Record):
+    method: Method
+    """The one that `luminosities` and workspace.json are for."""
+    reason: str | None = None
+    """Why there are no numbers, if there are none."""
+    cuts: list[str] = Field(default_factory=list)
+    features: list[str] = Field(default_factory=list)
+    """Of the supervised map, k-means and the trees."""
+    reference: Estimate = Estimate()
+    """S / sqrt(B) of the cuts of the headline region."""
+    methods: dict[Method, MethodResult] = Field(default_factory=dict)
+    luminosities: list[Reach] = Field(default_factory=list)
+
+
 class Results(Record):
     format: int = RESULTS_FORMAT
     luminosity: float
@@ -172,11 +239,11 @@ class Results(Record):
     """What a reader must know before quoting a number."""
     missing_samples: list[str]
     """Samples of the card that the folder lacks."""
-    comparable_with_paper: bool
+    comparable_with_paper: bool = _for_paper_tables(default=False)
     """Whether the cuts, luminosity and roles are the paper's, so that its numbers can stand beside these."""
     headline_region: str | None
     regions: dict[str, RegionResult]
-    walk: list[Step]
+    walk: list[Step] = _for_paper_tables(default_factory=list)
     likelihood: LikelihoodResult | None = None
     m_bb_edges: list[float]
     samples: dict[str, SampleResult]

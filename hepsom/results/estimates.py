@@ -1,10 +1,12 @@
 """A number with its error, and what every record of a result shares."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
-RESULTS_FORMAT = 1
+RESULTS_FORMAT = 2  # format 1 differs only in its card, and in always having the records for `paper_tables`
 
 
 def rounded(values: Iterable[float]) -> list[float]:
@@ -30,3 +32,29 @@ class Count(Estimate):
     events: int = 0
     effective_events: float = 0
     """(sum of weights)^2 / sum of squared weights."""
+
+
+Scaled = TypeVar("Scaled", bound=Estimate)
+
+
+def scaled(count: Scaled, factor: float, factor_error: float = 0) -> Scaled:
+    """The product with an independent factor."""
+    if count.value is None:
+        return count
+    error = None if count.error is None else math.hypot(count.error * factor, count.value * factor_error)
+    return count.model_copy(update={"value": count.value * factor, "error": error})
+
+
+def total(counts: Sequence[Count]) -> Count:
+    """The sum of independent counts. It has no value if one of them has none."""
+    for count in counts:
+        if count.value is None:
+            return Count(reason=count.reason)
+    value = math.fsum(count.value or 0 for count in counts)
+    error = math.hypot(*(count.error or 0 for count in counts))
+    return Count(
+        value=value,
+        error=error,
+        events=sum(count.events for count in counts),
+        effective_events=(value / error) ** 2 if value > 0 and error else 0,
+    )

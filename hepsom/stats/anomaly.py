@@ -8,8 +8,6 @@ from sklearn.cluster import KMeans
 from sklearn.ensemble import IsolationForest
 
 from hepsom.random import random_stream
-from hepsom.results.estimates import Estimate
-from hepsom.results.scan import Separation
 from hepsom.stats.histogram import effective_events
 
 Scorer = Callable[[np.ndarray], np.ndarray]
@@ -26,17 +24,18 @@ def rival_scorers(rows: np.ndarray, weight: np.ndarray, seed: int) -> dict[str, 
     forest = IsolationForest(random_state=seed).fit(drawn)
     k_means = KMeans(min(CENTRES, len(np.unique(drawn, axis=0))), random_state=seed).fit(drawn)
     return {
-        "isolation_forest": lambda some: -forest.score_samples(some),
-        "k_means": lambda some: np.linalg.norm(
-            some - k_means.cluster_centers_[k_means.predict(some)], axis=1
-        ),
+        "isolation_forest": lambda others: -forest.score_samples(others),
+        "k_means": lambda others: k_means.transform(others).min(axis=1),
     }
 
 
 def separation(
     signal: np.ndarray, signal_weight: np.ndarray, background: np.ndarray, background_weight: np.ndarray
-) -> Separation:
-    """Of two samples' scores, one an event."""
+) -> tuple[tuple[float, float], tuple[float, float] | None]:
+    """Of two samples' scores, one an event: the AUC and the significance improvement, each with its error.
+
+    The second is None if a sample has under LEAST_EVENTS effective events.
+    """
     levels, level = np.unique(np.append(signal, background), return_inverse=True)
     shares, squares = [], []
     for rows, weight in ((level[: len(signal)], signal_weight), (level[len(signal) :], background_weight)):
@@ -47,17 +46,13 @@ def separation(
     # Each event's share of the other sample that it outranks, or is outranked by; ties count half (DeLong).
     beaten, beating = 1 - b + shares[1] / 2, s - shares[0] / 2
     area = shares[0] @ beaten
-    auc = Estimate(
-        value=area, error=math.sqrt(squares[0] @ (beaten - area) ** 2 + squares[1] @ (beating - area) ** 2)
-    )
+    auc = area, math.sqrt(squares[0] @ (beaten - area) ** 2 + squares[1] @ (beating - area) ** 2)
 
     usable = np.flatnonzero(
         np.minimum(effective_events(s, s_squares), effective_events(b, b_squares)) >= LEAST_EVENTS
     )
     if not len(usable):
-        return Separation(
-            auc=auc, improvement=Estimate(reason=f"a sample has under {LEAST_EVENTS} effective events")
-        )
+        return auc, None
     cut = usable[(s[usable] / np.sqrt(b[usable])).argmax()]
     value = s[cut] / math.sqrt(b[cut])
     variances = [
@@ -65,4 +60,4 @@ def separation(
         for share, passing in ((s, s_squares), (b, b_squares))
     ]
     error = value * math.sqrt(max(variances[0] + variances[1] / 4, 0))
-    return Separation(auc=auc, improvement=Estimate(value=value, error=error if cut < len(s) - 1 else 0))
+    return auc, (value, error if cut < len(s) - 1 else 0)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hepsom.stats.histogram import Spectrum, effective_events
+from hepsom.stats.histogram import Histogram, effective_events
 
 SLICES = 200
 
@@ -19,12 +19,12 @@ def bin_of(score: np.ndarray, edges: np.ndarray) -> np.ndarray:
     return np.searchsorted(edges, score, side="right")
 
 
-def best_starts(signal: Spectrum, background: Spectrum, max_bins: int, least_events: float) -> np.ndarray:
+def best_starts(signal: Histogram, background: Histogram, max_bins: int, least_events: float) -> np.ndarray:
     """The slices at which bins after the first start, maximising the sum of s^2 / (b + error of b^2).
 
     Each bin rests on `least_events` effective background events. If even all slices do not, there is one bin.
     """
-    s, b = (np.append(0, np.cumsum(spectrum.expected)) for spectrum in (signal, background))
+    s, b = (np.append(0, np.cumsum(histogram.expected)) for histogram in (signal, background))
     corner = np.pad(background.covariance.cumsum(axis=0).cumsum(axis=1), (1, 0))
     # Entry [i, j] of these is for the bin of slices i to j - 1.
     s, b = s - s[:, None], b - b[:, None]
@@ -44,7 +44,7 @@ def best_starts(signal: Spectrum, background: Spectrum, max_bins: int, least_eve
     return np.array(starts[:0:-1], dtype=int)
 
 
-def supported_bins(background: Spectrum, least_events: float) -> np.ndarray:
+def supported_bins(background: Histogram, least_events: float) -> np.ndarray:
     """A new number for each bin, after those on too few events have joined the one below."""
     number = np.arange(len(background.expected))
     while number.max() and len(
@@ -54,7 +54,7 @@ def supported_bins(background: Spectrum, least_events: float) -> np.ndarray:
     return number
 
 
-def signal_over_root_background(signal: Spectrum, background: Spectrum) -> tuple[float, float]:
+def signal_over_root_background(signal: Histogram, background: Histogram) -> tuple[float, float]:
     """S / sqrt(B) of the bins added in quadrature, and its error from the simulation's size."""
     ratio = signal.expected / background.expected
     value = float(np.sqrt(ratio @ signal.expected))

@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.cluster import AgglomerativeClustering
 
-from hepsom.stats.histogram import Spectrum, effective_events
+from hepsom.stats.histogram import Histogram, effective_events
 
 PATCHES_A_CELL = 4
 GROWTH = 2**0.5  # from one size of region to the next
@@ -45,7 +45,7 @@ def find_patches(nodes: np.ndarray, neighbours: Sequence[np.ndarray], max_cells:
     return Patches(of_node, touching, sums / np.bincount(of_node)[:, None])
 
 
-def find_cells(patches: Patches, background: Spectrum, max_cells: int, least_events: float) -> Cells:
+def find_cells(patches: Patches, background: Histogram, max_cells: int, least_events: float) -> Cells:
     """Join touching patches, the most alike first, until they are few and each rests on enough events."""
     touching, centres = patches.touching.copy(), patches.centres.copy()
     expected, covariance = background.expected.copy(), background.covariance.copy()

@@ -1,72 +1,129 @@
-"""A sample's expected events in bins, with their covariance and their systematic variations."""
+"""The one histogram type: weighted events in bins, with their covariance and their systematic variations."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from hepsom.records import Columns
 
-# A column "varied: NAME" holds, for each row, the factors on its weight with NAME one sigma up and down.
-VARIED = "varied: "
-HEAVY_FLAVOUR = "heavy_flavour"
+class BinContent(NamedTuple):
+    """Sums over events of the weight x that each puts in a bin, out of its whole weight w."""
+
+    events: int = 0  # those with a row in it
+    weight: float = 0  # sum of x
+    square: float = 0  # sum of x^2
+    overlap: float = 0  # sum of x w, for the error of a share
+
+    @property
+    def effective_events(self) -> float:
+        return self.weight**2 / self.square if self.weight > 0 and self.square else 0.0
 
 
 @dataclass(frozen=True)
-class Spectrum:
-    expected: np.ndarray  # (bins,)
-    covariance: np.ndarray  # (bins, bins), from the simulation's size; an event's tags spread it over bins
-    varied: Mapping[str, np.ndarray]  # (2, bins) by nuisance: `expected` at one sigma up and down
+class Histogram:
+    """An event may have several rows, one for each set of tags. They are summed before they are squared."""
+
+    expected: np.ndarray  # (bins,) sum of weights
+    products: sparse.csr_array  # (bins, bins): the covariance, which has few entries off its diagonal
+    events: np.ndarray  # (bins,)
+    overlap: np.ndarray  # (bins,) see BinContent
+    varied: Mapping[str, np.ndarray] = field(default_factory=dict)  # (2, bins): one sigma up and down
 
     @classmethod
-    def of(cls, columns: Columns, bin_of_row: np.ndarray, bins: int) -> "Spectrum":
-        """Of rows among which those of one event are adjacent."""
-        weight, event = columns["weight"], columns["event"]
-        index = np.cumsum(np.diff(event, prepend=event[:1]) != 0)
-        by_event = sparse.csr_array((weight, (index, bin_of_row)), shape=(len(weight), bins))
-        varied = {
-            name.removeprefix(VARIED): np.array(
-                [np.bincount(bin_of_row, weight * f, bins) for f in factors.T]
-            )
-            for name, factors in columns.items()
-            if name.startswith(VARIED)
-        }
-        return cls(np.bincount(bin_of_row, weight, bins), (by_event.T @ by_event).toarray(), varied)
+    def fill(
+        cls,
+        bin_of_row: np.ndarray,
+        bins: int,
+        weight: np.ndarray,
+        event: np.ndarray | None = None,
+        whole: np.ndarray | None = None,
+    ) -> "Histogram":
+        """`event` numbers the rows' events in rising order. Without it, each row is an event.
 
-    def __add__(self, other: "Spectrum") -> "Spectrum":
+        `whole` is the weight of each row's event, where some of its rows were left out.
+        """
+        expected = np.bincount(bin_of_row, weight, bins).astype(np.float64)
+        if event is None:
+            squares = np.bincount(bin_of_row, weight * weight, bins).astype(np.float64)
+            events = np.bincount(bin_of_row, minlength=bins)
+            products = sparse.diags_array(squares, format="csr")
+        else:
+            starts = np.append(np.flatnonzero(np.diff(event, prepend=-1)), len(event))
+            by_event = sparse.csr_array((weight, bin_of_row, starts), (len(starts) - 1, bins), copy=True)
+            by_event.sum_duplicates()
+            products = (by_event.T @ by_event).tocsr()
+            events = np.bincount(by_event.indices, minlength=bins)
+        overlap = products.sum(axis=1) if whole is None else np.bincount(bin_of_row, weight * whole, bins)
+        return cls(expected, products, events, overlap)
+
+    def __add__(self, other: "Histogram") -> "Histogram":
         """With that of other events."""
-        names = dict.fromkeys([*self.varied, *other.varied])
-        return Spectrum(
+        return Histogram(
             self.expected + other.expected,
-            self.covariance + other.covariance,
-            {name: self.under(name) + other.under(name) for name in names},
+            self.products + other.products,
+            self.events + other.events,
+            self.overlap + other.overlap,
+            {name: self.under(name) + other.under(name) for name in {**self.varied, **other.varied}},
         )
+
+    def __len__(self) -> int:
+        return len(self.expected)
 
     def under(self, nuisance: str) -> np.ndarray:
         return self.varied.get(nuisance, np.stack([self.expected] * 2))
 
-    def scaled(self, factor: float) -> "Spectrum":
+    def scaled(self, factor: float) -> "Histogram":
         varied = {name: values * factor for name, values in self.varied.items()}
-        return Spectrum(self.expected * factor, self.covariance * factor**2, varied)
+        return Histogram(
+            self.expected * factor, self.products * factor**2, self.events, self.overlap * factor**2, varied
+        )
 
-    def merged(self, new_bin: np.ndarray) -> "Spectrum":
-        """With bin i added into bin `new_bin[i]`."""
-        into = np.eye(new_bin.max() + 1)[new_bin]
-        varied = {name: values @ into for name, values in self.varied.items()}
-        return Spectrum(self.expected @ into, into.T @ self.covariance @ into, varied)
+    def merged(self, new_bin: np.ndarray) -> "Histogram":
+        """With bin i added into bin `new_bin[i]`. An event counts in `events` once for each old bin."""
+        old_bin = np.arange(len(self))
+        into = sparse.csr_array((np.ones(len(self), np.int64), (new_bin, old_bin)))
+        varied = {name: (into @ values.T).T for name, values in self.varied.items()}
+        return Histogram(
+            into @ self.expected,
+            into @ self.products @ into.T,
+            into @ self.events,
+            into @ self.overlap,
+            varied,
+        )
+
+    def with_variations(self, varied: Mapping[str, np.ndarray]) -> "Histogram":
+        return replace(self, varied=varied)
+
+    def content(self, bins: Sequence[int] | np.ndarray | slice = slice(None)) -> BinContent:
+        """Of some bins together; of all, if none are named."""
+        chosen = np.zeros(len(self), bool)
+        chosen[bins] = True
+        return BinContent(
+            int(self.events[chosen].sum()),
+            float(self.expected[chosen].sum()),
+            float((self.products @ chosen)[chosen].sum()),
+            float(self.overlap[chosen].sum()),
+        )
+
+    def contents(self) -> list[BinContent]:
+        """Bin by bin."""
+        columns = self.events, self.expected, self.products.diagonal(), self.overlap
+        return [BinContent(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
+
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        return self.products.toarray()
 
     @property
     def errors(self) -> np.ndarray:
-        return np.sqrt(np.diag(self.covariance))
+        return np.sqrt(self.products.diagonal())
 
     @property
     def effective_events(self) -> np.ndarray:
-        return effective_events(self.expected, np.diag(self.covariance))
-
-    @property
-    def total_effective_events(self) -> float:
-        return float(effective_events(self.expected.sum(keepdims=True), self.covariance.sum())[0])
+        return effective_events(self.expected, self.products.diagonal())
 
 
 def effective_events(expected: np.ndarray, variance: np.ndarray) -> np.ndarray:
@@ -74,7 +131,3 @@ def effective_events(expected: np.ndarray, variance: np.ndarray) -> np.ndarray:
     return np.divide(
         expected**2, variance, out=np.zeros(expected.shape), where=(expected > 0) & (variance > 0)
     )
-
-
-def summed(spectra: Sequence[Spectrum]) -> Spectrum:
-    return sum(spectra[1:], spectra[0])

@@ -10,14 +10,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pyhf
 from scipy.interpolate import PchipInterpolator
 from scipy.optimize import least_squares
 from scipy.special import ndtr, ndtri
 
-from hepsom.stats.counting import CONFIDENCE
-from hepsom.stats.histogram import Spectrum, summed
-from hepsom.stats.significance import signed_deviance
+from hepsom.stats.histogram import Histogram
+from hepsom.stats.significance import CONFIDENCE, deviance_slope, signed_deviance
+from hepsom.work import add_up
 
 STRENGTH = "mu"
 PULL_STEP = 1e-6
@@ -29,27 +28,27 @@ STEP, MOST_STEPS = 1.5, 40  # of the strengths between which the limits are inte
 class Templates:
     """By sample, in the same bins."""
 
-    samples: Mapping[str, Spectrum]
+    samples: Mapping[str, Histogram]
     signals: Set[str]  # the others are backgrounds
     normalisations: Mapping[str, float]  # relative uncertainty of each sample's rate
 
     @cached_property
-    def signal(self) -> Spectrum:
-        return summed([spectrum for name, spectrum in self.samples.items() if name in self.signals])
+    def signal(self) -> Histogram:
+        return add_up([histogram for name, histogram in self.samples.items() if name in self.signals])
 
     @cached_property
-    def background(self) -> Spectrum:
-        return summed([spectrum for name, spectrum in self.samples.items() if name not in self.signals])
+    def background(self) -> Histogram:
+        return add_up([histogram for name, histogram in self.samples.items() if name not in self.signals])
 
     def scaled(self, factor: float) -> "Templates":
         """At another luminosity."""
         return replace(
-            self, samples={name: spectrum.scaled(factor) for name, spectrum in self.samples.items()}
+            self, samples={name: histogram.scaled(factor) for name, histogram in self.samples.items()}
         )
 
     def merged(self, new_bin: np.ndarray) -> "Templates":
         return replace(
-            self, samples={name: spectrum.merged(new_bin) for name, spectrum in self.samples.items()}
+            self, samples={name: histogram.merged(new_bin) for name, histogram in self.samples.items()}
         )
 
 
@@ -58,18 +57,18 @@ def workspace(
 ) -> dict[str, Any]:
     """A HistFactory workspace in pyhf's JSON. Its observations are the expected background."""
     samples = []
-    for name, spectrum in templates.samples.items():
+    for name, histogram in templates.samples.items():
         modifiers: list[tuple[str, str, Any]] = []
         if name in templates.signals:
             modifiers.append((STRENGTH, "normfactor", None))
         elif systematics:
-            modifiers.append(("simulation", "staterror", spectrum.errors.tolist()))
+            modifiers.append(("simulation", "staterror", histogram.errors.tolist()))
         if systematics and (size := templates.normalisations[name]):
             modifiers.append((f"normalisation_{name}", "normsys", {"hi": 1 + size, "lo": 1 / (1 + size)}))
-        for nuisance, (up, down) in spectrum.varied.items() if systematics else ():
+        for nuisance, (up, down) in histogram.varied.items() if systematics else ():
             modifiers.append((nuisance, "histosys", {"hi_data": up.tolist(), "lo_data": down.tolist()}))
         listed = [dict(zip(("name", "type", "data"), modifier, strict=True)) for modifier in modifiers]
-        samples.append({"name": name, "data": spectrum.expected.tolist(), "modifiers": listed})
+        samples.append({"name": name, "data": histogram.expected.tolist(), "modifiers": listed})
     strength = {"name": STRENGTH, "bounds": [[0, largest_strength]], "inits": [1]}
     return {
         "version": "1.0.0",
@@ -79,24 +78,70 @@ def workspace(
     }
 
 
+class Model:
+    """The workspace's expected events and their slopes, with pyhf's own interpolation between the templates.
+
+    `pyhf.Model` evaluates every modifier for every sample, so that its slopes cost the cube of the number
+    of samples. Here a rate touches its own sample alone. The pulls are in standard deviations, and in this
+    order: the samples' rates, the shapes, and each bin's MC statistics.
+    """
+
+    def __init__(self, templates: Templates, *, systematics: bool) -> None:
+        import pyhf  # which the workers, who only fill the templates, do not need
+
+        samples, background = list(templates.samples.values()), templates.background
+        self._nominal = np.array([sample.expected for sample in samples])
+        self._is_signal = np.array([name in templates.signals for name in templates.samples])
+        sizes = np.array([templates.normalisations[name] * systematics for name in templates.samples])
+        self._rated = np.flatnonzero(sizes)
+        shapes = (
+            list(dict.fromkeys(name for sample in samples for name in sample.varied)) if systematics else []
+        )
+        self._errors = background.errors / background.expected * systematics
+        self._limits = np.cumsum([len(self._rated), len(shapes)])
+        self.size = self._limits[-1] + len(self._errors) * systematics
+        rates = [[[[1 / (1 + size)], [1], [1 + size]]] for size in sizes[self._rated]]
+        self._rates = pyhf.interpolators.code4(rates, subscribe=False) if rates else None
+        varied = [[[s.under(name)[1], s.expected, s.under(name)[0]] for s in samples] for name in shapes]
+        self._shapes = pyhf.interpolators.code4p(varied, subscribe=False) if varied else None
+
+    def expected(self, strength: float, pulls: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The events in each bin, and their slopes of shape (bins, pulls)."""
+        rate_pulls, shape_pulls, bin_pulls = np.split(pulls, self._limits)
+        rates, shaped = np.ones(len(self._nominal)), self._nominal
+        rate_slopes, shape_slopes = np.zeros(0), np.zeros((0, *shaped.shape))
+        if self._rates:
+            factors, slopes = _with_slopes(self._rates, rate_pulls)
+            rates[self._rated], rate_slopes = factors.ravel(), (slopes / factors).ravel()
+        if self._shapes:
+            shifts, shape_slopes = _with_slopes(self._shapes, shape_pulls)
+            shaped = shaped + shifts.sum(axis=0)
+        statistics = 1 + self._errors * (bin_pulls if len(bin_pulls) else 0)
+        factor = rates[:, None] * np.where(self._is_signal[:, None], strength, statistics)
+        events, background = shaped * factor, (rates * ~self._is_signal) @ shaped
+        by_pull = [
+            events[self._rated] * rate_slopes[:, None],
+            (shape_slopes * factor).sum(axis=1),
+            np.diag(background * self._errors)[: len(bin_pulls)],
+        ]
+        return np.maximum(events.sum(axis=0), np.finfo(float).tiny ** 0.5), np.vstack(by_pull).T
+
+
+def _with_slopes(interpolator: Any, pulls: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each of shape (pulls, samples, bins). A pull moves only its own entry, so one step serves all."""
+    values = interpolator(pulls[:, None] + np.array([0, PULL_STEP]))
+    return values[:, :, 0], (values[:, :, 1] - values[:, :, 0]) / PULL_STEP
+
+
 class Fit:
     """Fits of the workspace to its own expectation. Each number comes with its error from the simulation.
 
-    pyhf gives the model. Its deviance is minimised as a sum of squares, which takes a few steps and keeps its
+    The deviance is minimised as a sum of squares, which takes a few steps and keeps its
     precision in bins of a million events, where the likelihood itself is the difference of large numbers.
     """
 
     def __init__(self, templates: Templates, *, systematics: bool) -> None:
-        self._templates = templates
-        channels = {"channels": workspace(templates, systematics=systematics)["channels"]}
-        config = pyhf.Model(channels, poi_name=STRENGTH, validate=False).config
-        # A batch holds a point and a step along each parameter, and costs pyhf little more than the point.
-        self._model = pyhf.Model(channels, poi_name=STRENGTH, validate=False, batch_size=config.npars)
-        self._start, widths = np.array(config.suggested_init()), np.full(config.npars, np.inf)
-        for name in config.auxdata_order:
-            widths[config.par_slice(name)] = config.param_set(name).width()
-        self._free = np.flatnonzero(np.isfinite(widths))
-        self._widths = widths[self._free]
+        self._templates, self._model = templates, Model(templates, systematics=systematics)
 
     def significance(self) -> tuple[float, float]:
         """The median discovery significance of the signal at strength 1."""
@@ -125,35 +170,24 @@ class Fit:
             limits[2] * curve(np.log(middle), 1) * np.interp(middle, separations, errors) / middle
         )
 
-    def _expected(self, strength: float, pulls: np.ndarray) -> np.ndarray:
-        """(1 + pulls, bins): the events at these pulls, and then after a small step in each."""
-        parameters = np.tile(self._start, (1 + len(pulls), 1))
-        parameters[:, self._model.config.poi_index] = strength
-        parameters[:, self._free] += (
-            pulls + PULL_STEP * np.eye(1 + len(pulls), len(pulls), -1)
-        ) * self._widths
-        return np.maximum(
-            np.asarray(self._model.expected_actualdata(parameters)), np.finfo(float).tiny ** 0.5
-        )
-
     def _separation(self, true: float, tested: float) -> tuple[float, float]:
         """The root of the profile likelihood ratio statistic for `tested`, on the Asimov data of `true`."""
         signal, background = self._templates.signal, self._templates.background
         data = background.expected + true * signal.expected
 
         def residuals(pulls: np.ndarray) -> np.ndarray:
-            return np.append(signed_deviance(data, self._expected(tested, pulls)[0]), pulls)
+            return np.append(signed_deviance(data, self._model.expected(tested, pulls)[0]), pulls)
 
         def slopes(pulls: np.ndarray) -> np.ndarray:
-            deviances = signed_deviance(data, self._expected(tested, pulls))
-            return np.vstack([(deviances[1:] - deviances[0]).T / PULL_STEP, np.eye(len(pulls))])
+            expected, by_pull = self._model.expected(tested, pulls)
+            return np.vstack([by_pull * deviance_slope(data, expected)[:, None], np.eye(len(pulls))])
 
-        pulls = np.zeros(len(self._free))
+        pulls = np.zeros(self._model.size)
         if len(pulls):
             pulls = least_squares(residuals, pulls, slopes, method="lm", ftol=1e-7).x
         root = float(np.linalg.norm(residuals(pulls)))
         # At a minimum, the effect of a small change of a template needs no new fit.
-        fitted, fitted_background = self._expected(tested, pulls)[0], self._expected(0, pulls)[0]
+        fitted, fitted_background = (self._model.expected(strength, pulls)[0] for strength in (tested, 0))
         by_data, by_fitted = 2 * np.log(data / fitted), 2 * (1 - data / fitted)
         by_background = by_data + by_fitted * fitted_background / background.expected
         fitted_signal = (fitted - fitted_background) / np.where(signal.expected != 0, signal.expected, 1)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from hepsom.stats.histogram import Spectrum, summed
+from hepsom.stats.histogram import Histogram
+from hepsom.work import add_up
 
 LEVEL = 0.05  # the global p-value below which a scan counts as having found something
 FREE_SCALE = 10  # the total is left to the data
@@ -32,13 +33,13 @@ class Scanner:
 
     def __init__(
         self,
-        samples: Mapping[str, Spectrum],
+        samples: Mapping[str, Histogram],
         normalisations: Mapping[str, float],
         regions: sparse.csr_array,
         total: float,
     ) -> None:
-        self.scale = total / summed(list(samples.values())).expected.sum()
-        self.background = summed(list(samples.values())).scaled(self.scale)
+        self.scale = total / add_up(list(samples.values())).expected.sum()
+        self.background = add_up(list(samples.values())).scaled(self.scale)
         self._regions, expected = regions, self.background.expected
         self._rates = np.array([sample.expected * self.scale for sample in samples.values()])
         self._rate_errors = np.array([normalisations[name] for name in samples])

@@ -12,8 +12,6 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 
-from hepsom.config.analysis import Clusters
-
 # Merging goes on past the card's thresholds until there are no more than these.
 MAX_BASINS = 400
 MAX_AUTOMATIC_CLUSTERS = 20
@@ -21,6 +19,17 @@ MAX_AUTOMATIC_CLUSTERS = 20
 TAIL = 0.05
 # So does the range that is each feature's unit. With min-max scaling, one freak jet would shrink every step.
 OUTLIERS = 0.001
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """Distances are in units of the features' ranges."""
+
+    count: int | None  # how many clusters, instead of what the others give
+    min_ridge: float  # touching basins merge below this
+    min_gap: float  # any two basins merge below this
+    min_share: float  # of the weight, and
+    min_jets: int  # of the jets, below which a cluster joins the nearest
 
 
 @dataclass(frozen=True)
@@ -63,7 +72,7 @@ def survey_terrain(
     )
 
 
-def segment(terrain: Terrain, settings: Clusters) -> np.ndarray:
+def segment(terrain: Terrain, settings: Thresholds) -> np.ndarray:
     """A label from 0 for every node. There are fewer than `settings.count` only if the jets allow no more."""
     # A set count may need finer basins than the thresholds give.
     for scale in 0.7 ** np.arange(16 if settings.count else 1):
@@ -115,7 +124,7 @@ def _flood(terrain: Terrain, level: float) -> list[list[int]]:
     return list(members.values())
 
 
-def _join(terrain: Terrain, basins: list[list[int]], min_gap: float, settings: Clusters) -> list[list[int]]:
+def _join(terrain: Terrain, basins: list[list[int]], min_gap: float, settings: Thresholds) -> list[list[int]]:
     """Merge basins with no gap between their jets, touching or not: a map often lays one kind out twice."""
     extents = np.array([_extent(terrain, basin) for basin in basins])
     gaps = np.array([_gaps(extents, index) for index in range(len(basins))])

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+CONFIDENCE = 0.95  # of every upper limit
+
 
 def asimov_significance(s: ArrayLike, b: ArrayLike, sigma_b: ArrayLike = 0) -> Any:
     """Median discovery significance of `s` signal events over `b` +- `sigma_b` of background.
@@ -42,3 +44,8 @@ def _deviance_over_square(x: np.ndarray) -> np.ndarray:
     far = np.where(small, 1, np.maximum(x, np.nextafter(-1, 0)))
     series = 1 - near / 3 + near**2 / 6 - near**3 / 10 + near**4 / 15
     return np.where(small, series, 2 * ((1 + far) * np.log1p(far) - far) / far**2)
+
+
+def deviance_slope(observed: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """The derivative of `signed_deviance` by `expected`."""
+    return -1 / np.sqrt(expected * _deviance_over_square((observed - expected) / expected))

@@ -1,6 +1,6 @@
-"""The scaled training features, as chunked zarr that workers read."""
+"""Rows on their way to a training: chunked zarr for the map, and files that last for one command."""
 
-import shutil
+import io
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -9,6 +9,8 @@ import zarr
 from zarr.codecs import Crc32cCodec
 
 from hepsom.errors import StoreError
+from hepsom.records import Jets
+from hepsom.store.files import write_atomically
 
 FEATURES_FORMAT = 1
 CHUNK_ROWS = 65_536
@@ -19,7 +21,6 @@ def write_features(
 ) -> tuple[zarr.Array, zarr.Array]:
     """Store batches of (features, weights), `rows` in all, and return the two arrays."""
     try:
-        shutil.rmtree(path, ignore_errors=True)
         group = zarr.create_group(path, attributes={"format": FEATURES_FORMAT, "names": list(names)})
         # A chunk that goes missing then reads as NaN, which training refuses, and not as zeros.
         features, weights = (
@@ -40,3 +41,17 @@ def write_features(
     except OSError as error:
         raise StoreError.unwritable(path, error) from error
     return features, weights
+
+
+def spool_jets(path: Path, jets: Jets) -> None:
+    archive = io.BytesIO()
+    names = np.array([*jets.columns, *jets.subjets])
+    np.savez(archive, names, np.array(len(jets.columns)), *jets.columns.values(), *jets.subjets.values())
+    write_atomically(path, archive.getvalue(), durable=False)
+
+
+def read_spooled_jets(path: Path) -> Jets:
+    with np.load(path) as archive:
+        names, count, *arrays = (archive[f"arr_{index}"] for index in range(len(archive)))
+    named = list(zip(names.tolist(), arrays, strict=True))
+    return Jets(dict(named[:count]), dict(named[count:]))

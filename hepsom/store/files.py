@@ -13,15 +13,16 @@ from hepsom.errors import StoreError
 TEMPORARY_SUFFIX = ".partial"
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    """Write under a temporary name, flush to the disk, rename."""
+def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
+    """Write under a temporary name, flush to the disk if it is to last, and rename."""
     temporary = path.with_name(f".{uuid.uuid4().hex}{TEMPORARY_SUFFIX}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with temporary.open("wb") as file:
             file.write(content)
             file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                os.fsync(file.fileno())
         temporary.replace(path)
     except OSError as error:
         raise StoreError.unwritable(path, error) from error

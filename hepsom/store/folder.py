@@ -1,6 +1,7 @@
 """The output folder: where each thing lies, and its card and manifests. Loads no heavy library."""
 
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,16 @@ from pydantic import ValidationError
 
 from hepsom.config.card import Card
 from hepsom.config.loading import user_path, validate
-from hepsom.config.samples import Sample, Stream
+from hepsom.config.samples import STREAMS, Sample, Stream
+from hepsom.config.upgrade import upgraded
 from hepsom.errors import StoreError
 from hepsom.store.files import digest, write_atomically
 from hepsom.store.manifest import Manifest
 
-STORE_FORMAT = 1
+# A card of format 1 left out settings whose defaults have changed since. Manifests are as they were.
+FORMATS = {"card": 2, "manifest": 1}
 INDEX = "hepsom.json"
+MAKE_AGAIN = "Repeat the command that made the sample; its parts are reused"
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,7 @@ class Folder:
     root: Path  # absolute, so that it means the same on a worker
 
     @classmethod
-    def at(cls, path: Path | str) -> "Folder":
+    def at(cls, path: str | os.PathLike[str]) -> "Folder":
         return cls(user_path(path).absolute())
 
     @property
@@ -65,11 +69,12 @@ class Folder:
             raise StoreError(
                 f"{self.root} holds no hepsom run; make one with `hepsom run`, `generate` or `ingest`"
             )
-        index = _read_checked(path, "Delete it and repeat the command that made the run; parts are reused")
-        return validate(Card, index["card"], str(path))
+        remedy = "Delete it and repeat the command that made the run; parts are reused"
+        card, version = _read_checked(path, "card", remedy)
+        return validate(Card, upgraded(card) if version == 1 else card, str(path))
 
     def write_card(self, card: Card) -> None:
-        _write_checked(self.root / INDEX, {"card": card.to_table()})
+        _write_checked(self.root / INDEX, "card", card.to_table())
 
     def ingested_samples(self) -> dict[str, Sample]:
         """Samples that `hepsom ingest` put here, which no card knows of."""
@@ -77,21 +82,35 @@ class Folder:
         return {name: sample for name, sample in samples.items() if sample.input and sample.input.ingested}
 
     def read_manifest(self, sample: str, stream: Stream) -> Manifest | None:
-        path = self.manifest_file(sample, stream)
-        if not path.exists():
-            return None
-        remedy = "Repeat the command that made the sample; its parts are reused"
         try:
-            return Manifest.model_validate(_read_checked(path, remedy)["manifest"])
+            return (
+                Manifest.model_validate(table)
+                if (table := self.read_manifest_table(sample, stream))
+                else None
+            )
         except ValidationError as error:
-            raise StoreError(f"{path} is damaged. {remedy}") from error
+            raise StoreError(f"{self.manifest_file(sample, stream)} is damaged. {MAKE_AGAIN}") from error
+
+    def read_manifest_table(self, sample: str, stream: Stream) -> dict[str, Any] | None:
+        """As it was written."""
+        path = self.manifest_file(sample, stream)
+        return _read_checked(path, "manifest", MAKE_AGAIN)[0] if path.exists() else None
 
     def write_manifest(self, manifest: Manifest) -> None:
         path = self.manifest_file(manifest.sample, manifest.stream)
-        _write_checked(path, {"manifest": manifest.model_dump(mode="json")})
+        _write_checked(path, "manifest", manifest.model_dump(mode="json"))
 
     def manifest_file(self, sample: str, stream: Stream) -> Path:
         return self.root / "samples" / sample / f"{stream}.json"
+
+    def manifest_files(self, sample: str) -> list[Path]:
+        return [self.manifest_file(sample, stream) for stream in STREAMS]
+
+    def checkpoint_file(self, map_key: str) -> Path:
+        return self.root / f"map-{map_key}.checkpoint"
+
+    def checkpoints(self) -> set[Path]:
+        return set(self.root.glob(self.checkpoint_file("[0-9a-f]" * 16).name))
 
     @staticmethod
     def part_file(sample: str, key: str, name: str) -> str:
@@ -99,23 +118,24 @@ class Folder:
         return f"samples/{sample}/{key}/{name}.zarr.zip"
 
 
-def _write_checked(path: Path, content: dict[str, Any]) -> None:
-    document = {"format": STORE_FORMAT, "checksum": digest(content), **content}
+def _write_checked(path: Path, kind: str, content: dict[str, Any]) -> None:
+    document = {"format": FORMATS[kind], "checksum": digest({kind: content}), kind: content}
     write_atomically(path, json.dumps(document, indent=1).encode())
 
 
-def _read_checked(path: Path, remedy: str) -> dict[str, Any]:
+def _read_checked(path: Path, kind: str, remedy: str) -> tuple[dict[str, Any], int]:
+    """The content and its format."""
     try:
         document = json.loads(path.read_bytes())
-        found, checksum = document.pop("format"), document.pop("checksum", None)
+        version, checksum = document.pop("format"), document.pop("checksum", None)
     except OSError as error:
         raise StoreError(f"cannot read {path}: {error.strerror}") from error
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise StoreError(f"{path} is damaged. {remedy}") from error
-    if found != STORE_FORMAT:
+    if version not in range(1, FORMATS[kind] + 1):
         raise StoreError(
-            f"{path} has format {found}, and this hepsom reads format {STORE_FORMAT}; upgrade hepsom"
+            f"{path} has format {version}, and this hepsom reads up to format {FORMATS[kind]}; upgrade hepsom"
         )
-    if checksum != digest(document):
+    if checksum != digest(document) or kind not in document:
         raise StoreError(f"{path} is damaged or was edited. {remedy}")
-    return document
+    return document[kind], version

@@ -9,6 +9,7 @@ import fcntl
 import json
 import logging
 import os
+import shutil
 import socket
 import threading
 import time
@@ -35,7 +36,7 @@ def exclusive(folder: Folder) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         try:
             folder.root.mkdir(parents=True, exist_ok=True)
-            lock = stack.enter_context((folder.root / LOCK).open("a"))
+            lock = stack.enter_context(open(folder.root / LOCK, "a", opener=_never_through_a_link))
             _outlast_owner(folder, locked=_lock(folder, lock.fileno()))
             try:
                 claim = owner.open("x")
@@ -44,6 +45,8 @@ def exclusive(folder: Folder) -> Iterator[None]:
             stack.callback(_remove, owner)
             with claim:
                 json.dump(_this_process(), claim)
+        except PermissionError as error:
+            raise StoreError.unwritable(error.filename or folder.root, error) from error
         except OSError as error:
             raise StoreError(
                 f"cannot write to {folder.root}: {error.strerror}. "
@@ -64,6 +67,10 @@ def is_held(folder: Folder) -> bool:
     return touched is not None and time.time() - touched < SILENT_BEATS * HEARTBEAT_SECONDS
 
 
+def _never_through_a_link(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW, 0o666)
+
+
 def _lock(folder: Folder, descriptor: int) -> bool:
     """Take the kernel's lock. False if the file system has none."""
     try:
@@ -82,6 +89,8 @@ def _outlast_owner(folder: Folder, locked: bool) -> None:
     if touched is None:
         return
     host = _read_owner(folder).get("host")
+    if host is None and path.read_bytes()[:1] not in (b"", b"{"):
+        raise StoreError(f"{path} is in the way, and hepsom did not write it. Choose another output folder")
     known_dead = (locked and host == socket.gethostname()) or time.time() - touched > CLOCK_SKEW_SECONDS
     if not known_dead:
         log.info("%s was left locked; watching whether that run still lives", folder.root)
@@ -153,8 +162,13 @@ def _busy(folder: Folder) -> StoreError:
 
 
 def _clear_half_written(folder: Folder) -> None:
-    for partial in folder.root.rglob(f".{'?' * 32}{TEMPORARY_SUFFIX}"):
-        _remove(partial)
+    for pending in folder.root.glob(f".pending-{'[0-9a-f]' * 32}"):
+        shutil.rmtree(pending, ignore_errors=True)
+    name = f".{'[0-9a-f]' * 32}{TEMPORARY_SUFFIX}"
+    for place in ("", "logs/", "samples/", "samples/*/", "samples/*/*/"):
+        for partial in folder.root.glob(place + name):
+            if partial.resolve().is_relative_to(folder.root.resolve()):
+                _remove(partial)
 
 
 def _remove(path: Path) -> None:

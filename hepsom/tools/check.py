@@ -3,19 +3,22 @@
 import logging
 import shutil
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
 from hepsom.cluster import slurm
+from hepsom.cluster.launch import wanted_workers
 from hepsom.cluster.logs import last_lines, log_folder
 from hepsom.cluster.scripts import worker_time
 from hepsom.cluster.session import open_cluster
-from hepsom.cluster.submission import driver_log, follow, queue_driver
-from hepsom.config.card import Card
-from hepsom.config.site import Site, slurm_seconds
+from hepsom.cluster.submission import driver_log, follow, queue_driver, try_jobs
+from hepsom.cluster.trial import trial_folder
+from hepsom.config.card import Card, CardSource, load_card
+from hepsom.config.loading import Overrides
+from hepsom.config.site import Site, load_site, slurm_seconds
 from hepsom.errors import ClusterError, ConfigError, StoreError
 from hepsom.produce.ingest import ingest_plan
 from hepsom.produce.preflight import check_run
@@ -30,6 +33,32 @@ TRIAL_WORKERS = 2
 ESTIMATES = TypeAdapter(list[StreamEstimate])
 
 
+def check(
+    source: CardSource,
+    overrides: Overrides,
+    site: Site,
+    folder: Folder,
+    scheduler: str | None,
+    queue_minutes: float,
+    say: Callable[[str], None],
+) -> list[StreamEstimate]:
+    card = load_card(source, overrides, folder.ingested_samples())
+    say(f"ok: the card ({len(card.samples)} samples) and the site profile")
+    with trial_folder(folder) as trial:
+        if site.launch == "local" or scheduler:
+            estimates = try_here(card, site, trial, scheduler)
+        else:
+            try_jobs(site, folder)
+            say("ok: SLURM accepts the jobs and their time limits")
+            estimates = try_as_job(source, overrides, site, trial, queue_minutes)
+        say(f"ok: workers start, simulate events and write to {folder.root}\n")
+        say("\n".join(_estimate_lines(estimates, None if scheduler else wanted_workers(site))))
+        if read := [name for name, sample in card.samples.items() if sample.input]:
+            say(f"Not estimated, since they come from files: {', '.join(read)}")
+        check_estimates(estimates, site, folder)
+    return estimates
+
+
 def try_here(card: Card, site: Site, trial: Folder, scheduler: str | None = None) -> list[StreamEstimate]:
     """Start workers from this process, and have them write to the folder and make a few events."""
     check_run(card)
@@ -42,7 +71,7 @@ def try_here(card: Card, site: Site, trial: Folder, scheduler: str | None = None
 
 
 def try_as_job(
-    card: str, overrides: Sequence[str], site: Site, trial: Folder, queue_minutes: float
+    card: CardSource, overrides: Overrides, site: Site, trial: Folder, queue_minutes: float
 ) -> list[StreamEstimate]:
     """Have a driver job, with the site's own limits but few workers, do `try_here`."""
     patience = {"queue_hours": queue_minutes / 60, "requeues": 0}
@@ -65,7 +94,10 @@ def try_as_job(
     return ESTIMATES.validate_json(_estimates_file(trial).read_bytes())
 
 
-def report_from_job(card: Card, site: Site, trial: Folder) -> None:
+def report_from_job(source: str, overrides: Overrides, profile: str, out: Path) -> None:
+    """`out` is the trial folder, within the real one."""
+    trial, site = Folder.at(out), load_site(profile)
+    card = load_card(source, overrides, Folder(trial.root.parent).ingested_samples())
     write_atomically(_estimates_file(trial), ESTIMATES.dump_json(try_here(card, site, trial)))
 
 
@@ -88,6 +120,25 @@ def check_estimates(estimates: list[StreamEstimate], site: Site, folder: Folder)
             f"the run may need {needed / 1e6:,.0f} MB, and {folder.root} has {free / 1e6:,.0f} MB free; "
             "choose another output folder"
         )
+
+
+def _estimate_lines(estimates: list[StreamEstimate], workers: int | None) -> Iterator[str]:
+    width = max(len(name) for name in ["sample", *(stream.sample for stream in estimates)])
+    yield (f"{'sample':{width}}  {'stream':11}  {'events':>13}  {'parts':>6}  CPU hours  {'MB':>8}  within")
+    for stream in estimates:
+        if stream.pilot_jets == 0:
+            within = "a lower bound: the trial made no such jet"
+        else:
+            within = f"{stream.pilot_jets**-0.5:.0%}" if stream.pilot_jets else ""
+        yield (
+            f"{stream.sample:{width}}  {stream.stream:11}  {stream.events:13,}  {stream.parts:6,}  "
+            f"{stream.cpu_seconds / 3600:9.3f}  {stream.disk_bytes / 1e6:8,.1f}  {within}".rstrip()
+        )
+    seconds = sum(stream.cpu_seconds for stream in estimates)
+    megabytes = sum(stream.disk_bytes for stream in estimates) / 1e6
+    wall = f", or {seconds / workers / 60:,.1f} minutes on {workers} workers" if workers else ""
+    yield (f"\nGeneration from scratch: about {seconds / 3600:,.2f} CPU hours{wall}.")
+    yield (f"Disk: up to {megabytes:,.0f} MB in {sum(stream.parts for stream in estimates):,} parts.")
 
 
 def _estimates_file(trial: Folder) -> Path:

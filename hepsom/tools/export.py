@@ -1,86 +1,116 @@
-"""A sample as one table: a row a selected jet, with its features and its place on the map."""
+"""Jets as one table: a row a selected jet, with its features and its place on the map."""
 
-import logging
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from hepsom.analysis.rows import describe, feature_matrix
-from hepsom.config.base import unknown_name
+import numpy as np
+
+from hepsom.analysis.rows import Reader, Rows
 from hepsom.config.card import Card
-from hepsom.config.samples import STREAMS, Stream
-from hepsom.errors import ConfigError, StoreError
-from hepsom.records import Columns, Jets
+from hepsom.errors import ConfigError, InputError, StoreError
+from hepsom.records import Columns, Jets, concatenate_columns, owners
 from hepsom.store.folder import Folder
 from hepsom.store.jets import iter_jets
 from hepsom.store.manifest import Manifest
-from hepsom.store.samples import cross_section_fb, stored_streams
-from hepsom.store.tables import check_table_name, write_table
+from hepsom.store.outputs import read_ledger
+from hepsom.store.results import IGNORED_BY_YIELDS, read_results
+from hepsom.store.samples import cross_section_fb
 
-log = logging.getLogger(__name__)
-
-Placement = Callable[[Columns], Columns]
-
-
-def export(folder: Folder, name: str, path: Path, stream: Stream | None = None) -> Manifest:
-    """Write the sample's table to `path`, and return what it was made from."""
-    check_table_name(path)
-    card = folder.read_card()
-    manifest = chosen_stream(folder, card, name, stream)
-    precious = [
-        folder.map_file,
-        folder.supervised_map_file,
-        *(Path(file["path"]) for file in manifest.provenance.get("files", [])),
-    ]
-    if path.resolve() in [file.resolve() for file in precious]:
-        raise ConfigError(f"{path} is a map of the run or one of the sample's inputs; choose another name")
-    write_table(path, jet_rows(folder, card, manifest, placement(folder, card)))
-    return manifest
+if TYPE_CHECKING:
+    from hepsom.analysis.map import MapPlacement, TrainedMap
 
 
-def chosen_stream(folder: Folder, card: Card, name: str, stream: Stream | None) -> Manifest:
-    """The stream asked for; if none is, `selected` where it is stored."""
-    if stream is not None and stream not in STREAMS:
-        raise ConfigError(unknown_name("stream", stream, STREAMS))
-    streams = stored_streams(folder, card, name)
-    for candidate in [stream] if stream else STREAMS:
-        if candidate in streams:
-            return streams[candidate]
-    raise StoreError(
-        f"{folder.root} holds no {stream or 'stored'} jets of sample {name!r}; "
-        "make them with `hepsom generate` or `hepsom ingest`"
-    )
-
-
-def jet_rows(folder: Folder, card: Card, manifest: Manifest, place: Placement | None) -> Iterator[Columns]:
+def jet_rows(
+    folder: Folder, card: Card, manifest: Manifest, placement: "MapPlacement | None"
+) -> Iterator[Columns]:
     """Batches of the table."""
-    taggable = manifest.provenance.get("taggable", True)
     sigma, total = cross_section_fb(card, manifest), manifest.sum_weights
-    for jets in iter_jets(folder.root, manifest):
-        columns = describe(jets if taggable else Jets(jets.columns), card, manifest)
+    for rows in _rows(folder, card, manifest, placement):
+        columns = dict(rows)
         if sigma and total:
-            columns["weight_fb"] = columns["weight"] * (
+            columns["weight_fb"] = rows["weight"] * (
                 sigma * card.sample(manifest.sample).branching_ratio / total
             )
-        yield columns | place(columns) if place and taggable else columns
+        yield columns
 
 
-def placement(folder: Folder, card: Card) -> Placement | None:
-    """What gives jets their columns from the map, if the folder holds one that fits the card."""
-    if not folder.map_file.exists():
-        return None
-    from hepsom.analysis.clusters import node_clusters  # these load scikit-learn
-    from hepsom.analysis.map import load_map
+def feature_rows(folder: Folder, card: Card, manifest: Manifest) -> np.ndarray:
+    return np.concatenate([rows.feature_matrix() for rows in _rows(folder, card, manifest, None)])
 
+
+def subjet_rows(folder: Folder, card: Card, manifest: Manifest) -> Columns:
+    """Tags are those of `jet_rows`. A sample that cannot be tagged has none."""
+    batches, first_jet = [], 0
+    for jets in iter_jets(folder.root, manifest):
+        if not jets.subjets:
+            return {}
+        jet = owners(jets.subjet_offsets)
+        batches.append({"jet": first_jet + jet, "event": jets.columns["event"][jet], **jets.subjets})
+        if manifest.provenance.get("taggable", True):
+            batches[-1]["tag"] = Reader.of(card, manifest).rows(jets).outcomes.tags.astype(np.int64)
+        first_jet += len(jets)
+    return concatenate_columns(batches)
+
+
+def is_table(jets: Any) -> bool:
+    """As against one file or several."""
+    return not isinstance(jets, str | os.PathLike) and (hasattr(jets, "keys") or hasattr(jets, "shape"))
+
+
+def placed_table(table: Any, card: Card, placement: "MapPlacement") -> Columns:
+    names = card.features.names
+    if isinstance(table, np.ndarray) and not table.dtype.names:
+        if table.shape[1:] != (len(names),):
+            raise InputError(
+                f"the table has shape {table.shape}, but the map needs (jets, {len(names)}): "
+                + ", ".join(names)
+            )
+        table = dict(zip(names, table.T, strict=True))
+    columns = {
+        name: np.asarray(table[name])
+        for name in (table.dtype.names if isinstance(table, np.ndarray) else table)
+    }
+    features = {name: values for name, values in columns.items() if name in names}
+    if len({values.shape for values in features.values()}) > 1 or any(
+        values.ndim != 1 or values.dtype.kind not in "biuf" for values in features.values()
+    ):
+        raise InputError(f"the table's {', '.join(features)} must each hold one number a jet")
+    event = np.arange(len(next(iter(features.values()), ())))
+    jets = Jets({"event": event} | {name: values.astype(np.float64) for name, values in features.items()})
+    return columns | placement.place(Reader(card, "the table", "selected").rows(jets))
+
+
+def node_clusters(folder: Folder, card: Card, trained: "TrainedMap") -> np.ndarray:
+    """The cluster of each node, numbered from 1 as in the report."""
     try:
-        trained = load_map(folder, card)
-    except StoreError as error:
-        log.warning("no node or cluster is given: %s", error)
-        return None
-    clusters = node_clusters(folder, card, trained)
+        return np.array(read_results(folder, card, IGNORED_BY_YIELDS).map.node_cluster)
+    except StoreError:
+        pass
+    from hepsom.analysis.clusters import find_clusters
+    from hepsom.analysis.map import read_training_jets
 
-    def place(columns: Columns) -> Columns:
-        rows = trained.scale(feature_matrix(columns, card))
-        node = trained.som.predict(rows)
-        return {"node": node, "cluster": clusters[node], "anomaly_distance": trained.som.distance(rows)}
+    return find_clusters(card, trained, read_training_jets(folder, card)).node_cluster
 
-    return place
+
+def check_target(folder: Folder, card: Card, path: Path) -> None:
+    manifests: list[Mapping | None] = [folder.read_manifest_table(name, "selected") for name in card.samples]
+    inputs = [Path(file["path"]) for own in manifests if own for file in own["provenance"].get("files", [])]
+    own_files = [
+        folder.map_file,
+        folder.supervised_map_file,
+        *(folder.root / name for name in read_ledger(folder)),
+    ]
+    if path.resolve() in {file.resolve() for file in own_files + inputs}:
+        raise ConfigError(
+            f"{path} is a map or table of the run, or one of its samples' inputs; choose another name"
+        )
+
+
+def _rows(folder: Folder, card: Card, manifest: Manifest, placement: "MapPlacement | None") -> Iterator[Rows]:
+    taggable = manifest.provenance.get("taggable", True)
+    reader = Reader.of(card, manifest, placement if taggable else None)
+    return (
+        reader.rows(jets if taggable else Jets(jets.columns)) for jets in iter_jets(folder.root, manifest)
+    )

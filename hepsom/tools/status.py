@@ -19,6 +19,8 @@ from hepsom.errors import ClusterError, StoreError
 from hepsom.produce.partition import Partition
 from hepsom.store.folder import INDEX, Folder
 from hepsom.store.lock import is_held
+from hepsom.store.outputs import REPORT_PAGE, read_ledger
+from hepsom.store.results import is_current
 from hepsom.store.samples import requested_streams, why_stale
 
 log = logging.getLogger(__name__)
@@ -33,6 +35,21 @@ class SampleStatus:
     parts: int  # on disk, and of use to the folder's card
     stale_parts: int  # of the whole sample, shown with its first stream
     state: str
+
+
+@dataclass(frozen=True)
+class Status:
+    run: list[str]  # lines about the latest command
+    samples: list[SampleStatus]
+
+    def __str__(self) -> str:
+        width = max([len("sample"), *(len(row.sample) for row in self.samples)])
+        table = [
+            f"{row.sample:{width}}  {row.stream:11}  {row.parts:10,}  {row.stale_parts:5,}  {row.state}"
+            for row in self.samples
+        ]
+        heading = [f"\n{'sample':{width}}  {'stream':11}  parts done  stale  stored"] if table else []
+        return "\n".join([*self.run, *heading, *table])
 
 
 def sample_status(folder: Folder) -> list[SampleStatus]:
@@ -54,7 +71,13 @@ def run_status(folder: Folder) -> Iterator[str]:
     """Lines about the latest run: its phase, progress, failures, jobs and dashboard."""
     state, live = read_state(folder), is_held(folder)
     jobs = list(_job_lines(folder, state))
-    phase = _phase(state, live)
+    phase, ledger = _phase(state, live), read_ledger(folder)
+    is_stale = folder.results_file.name in ledger and not is_current(folder, folder.results_file)
+    if is_stale and not live:
+        ended = (
+            f"the last command ended {_when(state.updated)}" if state and state.phase == "finished" else phase
+        )
+        phase = f"{ended}.\nResults: stale, since the card, a sample or the map changed. Run `hepsom analyse`"
     yield f"Run: {'in the queue' if jobs and not live else phase}"
     if state and (live or state.phase != "finished"):
         if live and state.phase == "running":
@@ -68,7 +91,7 @@ def run_status(folder: Folder) -> Iterator[str]:
     yield from jobs
     if not live and not jobs and (driver_log := _latest_driver_log(folder, state)):
         yield last_lines(driver_log, 4)
-    if folder.report_file.exists():
+    if ledger.get(REPORT_PAGE) and folder.report_file.exists() and not is_stale:
         yield f"Report: {folder.report_file}, written {_when(folder.report_file.stat().st_mtime)}"
 
 

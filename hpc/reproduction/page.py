@@ -9,13 +9,14 @@ the one under the comment that bears its function's name.
 import argparse
 from pathlib import Path
 
+from hepsom.analysis.report import write_report
+from hepsom.report.summary import summarise
+
 from hepsom.analysis.analyse import analyse
 from hepsom.analysis.map import train
-from hepsom.analysis.report import write_report
 from hepsom.cluster.session import open_cluster
 from hepsom.config.card import load_card
 from hepsom.config.site import load_site
-from hepsom.report.summary import summarise
 from hepsom.store.folder import Folder
 from hpc.pages import Rows, copy_pictures, rewrite, scratch_copy
 from hpc.reproduction.studies import boost, stability

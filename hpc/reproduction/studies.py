@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+from hepsom.stats.counting import Events, passes_cuts, share
 from sklearn.metrics import adjusted_rand_score
 
 from hepsom.analysis.clusters import best_nodes, find_clusters
@@ -13,8 +14,7 @@ from hepsom.config.card import Card
 from hepsom.paper import published as paper
 from hepsom.physics.selection import passes_preselection
 from hepsom.records import concatenate_columns
-from hepsom.report.numbers import times
-from hepsom.stats.counting import Events, passes_cuts, share
+from hepsom.report.table import times
 from hepsom.store.folder import Folder
 from hepsom.store.jets import read_jets
 from hepsom.store.samples import stored_streams

@@ -2,7 +2,7 @@
 
 from hepsom.config.card import load_card
 from hepsom.paper import published as paper
-from hepsom.report.numbers import limit, percent, times
+from hepsom.report.table import limit, percent, times
 from hepsom.results.analysis import Results
 from hpc.pages import Rows
 

@@ -7,10 +7,10 @@ whole events with drawn tags, in a world where every nuisance has a random value
 from dataclasses import dataclass, replace
 
 import numpy as np
+from hepsom.analysis.expectation import Expectation, expectations
 from threadpoolctl import threadpool_limits
 
 from hepsom.analysis.clusters import best_nodes
-from hepsom.analysis.expectation import Expectation, expectations
 from hepsom.analysis.map import TrainedMap, load_map
 from hepsom.analysis.rows import feature_matrix
 from hepsom.records import Columns, concatenate_columns, offsets_of, owners, rows_of_groups

@@ -4,19 +4,20 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from hepsom.analysis.report import write_report
+from hepsom.analysis.scan_request import Request
+from hepsom.stats.likelihood_results import MethodResult
+
 from hepsom.analysis.analyse import analyse
 from hepsom.analysis.map import train
-from hepsom.analysis.report import write_report
 from hepsom.analysis.scan import scan
-from hepsom.analysis.scan_request import Request
 from hepsom.cluster.session import Cluster
 from hepsom.config.card import Card
 from hepsom.report.likelihood import METHOD_NAMES, luminosities
-from hepsom.report.numbers import times, with_error
 from hepsom.report.scan import label
+from hepsom.report.table import times, with_error
 from hepsom.results.analysis import Results
 from hepsom.results.estimates import Estimate
-from hepsom.stats.likelihood_results import MethodResult
 from hepsom.store.folder import Folder
 from hpc.pages import Rows, copy_pictures
 

@@ -1,18 +1,23 @@
 """Output folders filled with real jets from Delphes, or with feature tables, so that nothing is simulated."""
 
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import vector
 
-from hepsom.analysis.map import train
-from hepsom.cluster.session import open_cluster
+from hepsom import pipeline
+from hepsom.analysis.map import load_map
+from hepsom.analysis.rows import Reader
 from hepsom.config.card import load_card
 from hepsom.config.site import load_site
+from hepsom.paper.report import findings_of
 from hepsom.records import Jets
+from hepsom.report import page
 from hepsom.store.folder import Folder
 from hepsom.store.manifest import Manifest, Tally
 from hepsom.store.parts import write_part
+from hepsom.store.results import read_results, read_scan
 from hepsom.store.samples import physics_settings
 
 SUBJETS = Path(__file__).parent.parent / "data" / "delphes_subjets.npz"
@@ -70,7 +75,17 @@ def manifest_of(sample, stream="selected"):
 
 
 def store(
-    folder, card, name, jets, stream="selected", *, generated=10_000, cross_section=400.0, parts=1, notes=()
+    folder,
+    card,
+    name,
+    jets,
+    stream="selected",
+    *,
+    generated=10_000,
+    cross_section=400.0,
+    parts=1,
+    notes=(),
+    **provenance,
 ):
     """Jets from `generated` events of weight 1, in `parts` parts of equal size."""
     records, size = [], generated // parts
@@ -91,16 +106,52 @@ def store(
             cross_section_fb=cross_section,
             parts=records,
             notes=list(notes),
+            provenance=provenance | ({} if jets.subjets else {"kind": "table"}),
         )
     )
 
 
+HERE = pipeline.Compute(load_site("local"))
+
+
 def fit(folder, card):
-    """`hepsom train`, in this process."""
-    with open_cluster(load_site("local"), folder) as cluster:
-        trained = train(folder, card, cluster)
-    folder.write_card(card)
-    return trained
+    pipeline.train(lambda: card, folder, HERE)
+    return load_map(folder, card)
+
+
+def analyse(folder, card):
+    pipeline.analyse(lambda: card, folder, HERE)
+    return read_results(folder)
+
+
+def scan(folder, card, data=None, injected=None):
+    """With no report, whose drawing would take most of the time."""
+    with mock.patch.object(pipeline, "_report"):
+        pipeline.scan(lambda: card, folder, HERE, data, injected or {})
+    return read_scan(folder)
+
+
+def write_report(folder):
+    pipeline.report(folder)
+    return folder.report_file
+
+
+def summarise(results):
+    return page.summarise(findings_of(results))
+
+
+def describe(jets, card, manifest, placement=None):
+    """Every column, with tags drawn once."""
+    return dict(Reader.of(card, manifest, placement).rows(jets))
+
+
+def paper_cluster(n_b, n_c, n_light):
+    """As the paper's text and tables imply."""
+    if n_b == 0:
+        return "C-2" if n_c else "C-1"
+    if n_b == 1:
+        return ("C-5" if n_light else "C-3") if n_c else "C-7"
+    return "C-4" if n_c else "C-6"
 
 
 def search_folder(path, card, parts=1):
@@ -120,13 +171,13 @@ def normal_table(rows, seed, shift=0.0):
     return table(x=x + shift, y=y)
 
 
-def table_folder(path, *overrides):
+def table_folder(path, *overrides, parts=1):
     """A trained folder and its card. It expects 30,000 `usual` events, and 300 `odd` ones at x + 1."""
     samples = {"usual": ("background", 40_000, 0, 10), "odd": ("signal", 6000, 1, 0.1)}
     (path / "card.toml").write_text(
         'features.names = ["x", "y"]\n'
         'map = { samples = ["usual"], shape = [12, 12], training_fraction = 0.2 }\n'
-        "analysis.signal_branching = 1\nlikelihood = { shape = [12, 12], luminosities = [] }\n"
+        "likelihood = { shape = [12, 12], luminosities = [] }\n"
         + "".join(
             f'samples.{name} = {{ process = "files", role = "{role}", input.files = ["{name}.csv"] }}\n'
             for name, (role, *_) in samples.items()
@@ -134,6 +185,14 @@ def table_folder(path, *overrides):
     )
     folder, card = Folder.at(path / "run"), load_card(str(path / "card.toml"), overrides)
     for seed, (name, (_, rows, shift, sigma)) in enumerate(samples.items()):
-        store(folder, card, name, normal_table(rows, seed, shift), generated=rows, cross_section=sigma)
+        store(
+            folder,
+            card,
+            name,
+            normal_table(rows, seed, shift),
+            generated=rows,
+            cross_section=sigma,
+            parts=parts,
+        )
     fit(folder, card)
     return folder, card

@@ -5,20 +5,27 @@ import numpy as np
 import pytest
 from sklearn.metrics import adjusted_rand_score
 
-from hepsom import asimov_significance
-from hepsom.analysis.analyse import analyse
-from hepsom.analysis.clusters import best_nodes, find_clusters, node_clusters
-from hepsom.analysis.map import load_map
-from hepsom.analysis.rows import describe, feature_matrix
+import hepsom
+from hepsom import asimov_significance, open_run
 from hepsom.config.samples import Sample
 from hepsom.errors import ConfigError, StoreError
-from hepsom.paper import published as paper
 from hepsom.records import Jets
-from hepsom.report.summary import summarise
 from hepsom.store.folder import Folder
 from hepsom.store.results import read_results
 from hepsom.tools.cutflow import cutflow
-from tests.analysis.stores import fit, manifest_of, real_jets, search_folder, small_card, store, table
+from tests.analysis.stores import (
+    analyse,
+    describe,
+    fit,
+    manifest_of,
+    paper_cluster,
+    real_jets,
+    search_folder,
+    small_card,
+    store,
+    summarise,
+    table,
+)
 
 CARD = small_card()
 
@@ -69,8 +76,7 @@ def test_a_yield_is_luminosity_times_cross_section_times_branching_times_efficie
     assert sample.cut_flow.met.value == pytest.approx(preselected / 50_000)
     assert sample.cut_flow.jet.value == pytest.approx(columns["weight"].sum() / 50_000)
 
-    trained = load_map(folder, card)
-    cluster = node_clusters(folder, card, trained)[best_nodes(trained, feature_matrix(columns, card))]
+    cluster = open_run(folder.root).place(columns)["cluster"]
     by_cluster = np.bincount(cluster - 1, columns["weight"] * columns["preselected"]) / preselected
     assert [share.value for share in sample.projection.cluster_shares] == pytest.approx(by_cluster)
 
@@ -265,6 +271,7 @@ def test_stale_or_damaged_results_are_refused(folder):
     with pytest.raises(StoreError, match="stale"):
         read_results(folder)
     folder.write_card(CARD)
+    read_results(folder)
     store(folder, CARD, "tw_hbb", real_jets("tw_hbb"), "preselected")
     with pytest.raises(StoreError, match="stale"):
         read_results(folder)
@@ -288,14 +295,13 @@ def test_clusters_follow_the_tags_and_agree_between_seeds(tmp_path):
     store(folder, CARD, "qcd", real_jets("qcd", 10))
     columns = describe(real_jets("tw_sm"), CARD, manifest_of("tt_sm"))
     by_tags = [
-        paper.cluster_of(*counts)
+        paper_cluster(*counts)
         for counts in zip(columns["n_b"], columns["n_c"], columns["n_light"], strict=True)
     ]
     for seed in (1, 2):
         card = small_card(f"seed={seed}", "map.shape=[60, 70]", "map.epochs=30")
-        trained = fit(folder, card)
-        clustering = find_clusters(folder, card, trained)
-        labels.append(clustering.node_cluster[best_nodes(trained, feature_matrix(columns, card))])
+        clustering = analyse(folder, card).map
+        labels.append(open_run(tmp_path).place(columns)["cluster"])
         names = [clustering.clusters[number - 1].paper_name for number in labels[-1]]
         assert np.mean(np.array(names) == by_tags) > 0.98
         assert [cluster.content for cluster in clustering.clusters[:3]] == [
@@ -351,7 +357,7 @@ def test_a_feature_table_is_searched_on_its_own_columns(tables):
 
 def test_a_mistyped_column_of_a_table_is_refused(tables):
     folder, card = tables
-    with pytest.raises(ConfigError, match="far: in sample 'bkg', unknown variable 'xx'"):
+    with pytest.raises(ConfigError, match="far: in sample 'bkg', unknown column 'xx'"):
         analyse(folder, card.with_overrides(['analysis.regions.far=["xx > 5"]']))
     assert not folder.results_file.exists()
 
@@ -360,12 +366,19 @@ def test_data_with_scores_is_projected_and_enters_no_total(folder, results):
     card = CARD.with_sample("data", Sample(process="files", role="data", input={"files": ["data.root"]}))
     jets = real_jets("tw_hbb")
     scores = {"b_score": (jets.subjets["flavour"] == 5) * 1.0, "flavour": jets.subjets["flavour"] * 0 - 1}
-    store(folder, card, "data", Jets(jets.columns, jets.subjets | scores), cross_section=None)
+    store(
+        folder,
+        card,
+        "data",
+        Jets(jets.columns, jets.subjets | scores),
+        cross_section=None,
+        scores={"b": "SubJet_btagCSVV2"},
+    )
     found = analyse(folder, card)
     assert found.samples["data"].projection.jets == len(jets)
     assert found.samples["data"].regions["SR-I"].expected.reason == "it has no cross section"
     assert found.regions == results.regions
-    assert "data: tags are cuts on its own scores (b >= 0.5), not the stated tagger." in found.notes
+    assert "data: tags are cuts on its own scores (b >= 0.8484), not the stated tagger." in found.notes
 
 
 def test_a_stream_filtered_for_leptons_never_gives_the_jet_cuts_efficiency(folder):
@@ -381,3 +394,46 @@ def test_a_stream_filtered_for_leptons_never_gives_the_jet_cuts_efficiency(folde
     assert samples["tt_sm"].cut_flow.jet.value is None
     assert "needs a `selected` stream" in samples["tt_sm"].cut_flow.jet.reason
     assert cutflow(folder)["tt_sm"]["selected_efficiency"] is None
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "message"),
+    [
+        ({"scores": {"b": "SubJet_btagCSVV2"}}, {"scores": {"b": "SubJet_btagDeepB"}}, "different b taggers"),
+        ({"energy": 13600}, {}, "different collision energies: .* has 13,000 GeV, sig has 13,600 GeV"),
+        ({"scores": {"b": "SubJet_mine"}}, {}, "SubJet_mine, for which hepsom knows no working point"),
+    ],
+)
+def test_samples_that_do_not_go_together_are_refused(folder, one, other, message):
+    card, jets = CARD, real_jets("tw_hbb")
+    for name, provenance in (("sig", one), ("more", other)):
+        card = card.with_sample(name, Sample(process="files", input={"files": [f"{name}.root"]}))
+        scores = {"b_score": jets.subjets["px"] * 0} if "scores" in provenance else {}
+        store(folder, card, name, Jets(jets.columns, jets.subjets | scores), **provenance)
+    with pytest.raises(ConfigError, match=message):
+        analyse(folder, card)
+
+
+def test_a_bound_rests_on_the_filters_that_made_the_sample_and_not_on_the_cards(folder, results):
+    for provenance in ({"filters": True}, {"heaviest_filtered_weight": 50}):
+        store(folder, CARD, "qcd", real_jets("qcd", 3), cross_section=4e6, **provenance)
+        bounds = (
+            analyse(folder, small_card("generation.filters=false")).samples["qcd"].regions["SR-II"].bounds
+        )
+        assert bounds == results.samples["qcd"].regions["SR-II"].bounds
+    with pytest.raises(ConfigError, match="acts only while events are made"):
+        hepsom.analyse(folder.root, {"generation.keep_after_shower_veto": 1})
+
+
+def test_a_sample_of_an_earlier_simulation_is_refused(folder):
+    store(folder, CARD, "qcd", real_jets("qcd", 3), simulation_version=0)
+    with pytest.raises(StoreError, match="'qcd' is out of date: it comes from an earlier version"):
+        analyse(folder, CARD)
+
+
+def test_a_region_can_cut_on_the_split_and_the_preselection(tables):
+    folder, card = tables
+    cuts = ['analysis.regions={all=[], kept=["preselected == 1", "training == 0"], none=["training == 1"]}']
+    regions = analyse(folder, card.with_overrides(cuts)).samples["bkg"].regions
+    assert regions["kept"].expected == regions["all"].expected
+    assert regions["none"].expected.value == 0

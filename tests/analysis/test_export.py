@@ -1,27 +1,33 @@
 import numpy as np
 import pytest
 
-from hepsom import open_run
-from hepsom.config.analysis import PAPER_FEATURES
+from hepsom import export, open_run
+from hepsom.config.analysis import DEFAULT_FEATURES
 from hepsom.errors import ConfigError, StoreError
 from hepsom.store.folder import Folder
-from hepsom.tools.export import export
 from tests.readers.ingesting import DELPHES, DELPHES_NO_TRUTH, ingest
 
 
 def test_a_folder_with_no_map_gives_features_and_weights(tmp_path):
     stored, _ = ingest(tmp_path, DELPHES, "samples.mine.branching.h_to_bb=0.5")
-    export(Folder.at(tmp_path), "mine", tmp_path / "jets.npz")
+    export(tmp_path, "mine", tmp_path / "jets.npz")
     run = open_run(tmp_path)
     with np.load(tmp_path / "jets.npz") as file:
         jets = dict(file)
     np.testing.assert_equal(jets, run.jets("mine"))
-    assert jets.keys() >= {*stored.columns, *PAPER_FEATURES}
+    assert jets.keys() >= {*stored.columns, *DEFAULT_FEATURES}
     assert not jets.keys() & {"node", "cluster"}
     np.testing.assert_allclose(jets["weight_fb"], 32.781649 * 0.5 / 12)
     assert run.samples == ["mine"]
     assert run.features("mine")[:, -1].tolist() == jets["tau32"].tolist()
-    assert len(run.subjets("mine")["px"]) == jets["n_subjets"].sum()
+    subjets = run.subjets("mine")
+    assert np.bincount(subjets["jet"]).tolist() == jets["n_subjets"].tolist()
+    assert (
+        np.bincount(subjets["jet"], subjets["tag"] == 5).tolist()
+        == jets["n_b"].tolist()
+        != [0] * len(jets["n_b"])
+    )
+    assert subjets["event"].tolist() == jets["event"][subjets["jet"]].tolist()
     with pytest.raises(StoreError, match="no map yet"):
         _ = run.map
 
@@ -42,12 +48,12 @@ def test_streams_names_and_targets(tmp_path):
         ("mien", target, None, "did you mean 'mine'"),
         ("qcd", target, None, "no stored jets of sample 'qcd'"),
         ("mine", target, "preselected", "no preselected jets"),
-        ("mine", source, None, "one of the sample's inputs"),
-        ("mine", folder.map_file, None, "a map of the run"),
+        ("mine", source, None, "one of its samples' inputs"),
+        ("mine", folder.map_file, None, "a map or table of the run"),
     ):
         with pytest.raises((ConfigError, StoreError), match=cause):
-            export(folder, name, path, stream)
+            export(tmp_path, name, path, preselected=bool(stream))
     folder.write_manifest(manifest.model_copy(update={"stream": "preselected"}))
-    assert export(folder, "mine", target).stream == "selected"
+    assert export(tmp_path, "mine", target).stream == "selected"
     folder.manifest_file("mine", "selected").unlink()
-    assert export(folder, "mine", target).stream == "preselected"
+    assert export(tmp_path, "mine", target).stream == "preselected"

@@ -6,12 +6,11 @@ import pyhf
 import pytest
 
 from hepsom import SOMClassifier
-from hepsom.analysis.analyse import analyse
-from hepsom.analysis.rows import uniform_for
+from hepsom.analysis.rows import Reader
 from hepsom.errors import ConfigError
-from hepsom.report.summary import summarise
 from hepsom.store.folder import Folder
 from tests.analysis.stores import (
+    analyse,
     fit,
     manifest_of,
     normal_table,
@@ -19,6 +18,7 @@ from tests.analysis.stores import (
     search_folder,
     small_card,
     store,
+    summarise,
     table_folder,
 )
 
@@ -87,7 +87,7 @@ def test_the_results_events_choose_nothing_and_the_design_events_count_for_nothi
     card = small_card(*MAP_ALONE, "likelihood.min_effective_events=1", "likelihood.max_bins=3")
     jets = real_jets("tw_hbb", 4)
     for_design = (
-        uniform_for(card, manifest_of("tw_hbb", "preselected"), "design", jets.columns["event"]) < 0.5
+        Reader.of(card, manifest_of("tw_hbb", "preselected")).uniform("design", jets.columns["event"]) < 0.5
     )
     found = []
     for factors in ((1, 1), (1, 4), (4, 1)):
@@ -145,7 +145,9 @@ def test_a_rare_background_with_no_cross_section_is_not_just_left_out(folder):
 
 
 def test_on_a_table_the_methods_come_close_to_the_known_optimum(tmp_path):
-    folder, card = table_folder(tmp_path)
+    folder, card = table_folder(
+        tmp_path, "likelihood.compare=['supervised_map', 'tag_counts', 'k_means', 'boosted_trees']"
+    )
     found = analyse(folder, card).likelihood
     assert "tag_counts" not in found.methods
     # For unit normals a distance d apart, the integral of s^2 / b is S^2 / B exp(d^2).
@@ -182,3 +184,45 @@ def test_a_tables_gaps_outside_its_features_do_not_stop_the_fit(tmp_path):
     found = analyse(folder, card).likelihood
     assert found.features == ["x", "y", "m_bb"]
     assert sum(it.signal.value for it in found.methods["tag_counts"].bins) == pytest.approx(300, rel=0.1)
+
+
+def test_a_scale_uncertainty_moves_events_through_cuts_and_between_bins(tmp_path):
+    """Its template is the result of a table whose column is really scaled."""
+    settings = ['likelihood.cuts=["y > 0.5"]', "likelihood.max_bins=1"]
+    folder, card = table_folder(tmp_path, *settings, "systematics.scales.y=0.1")
+    analyse(folder, card)
+    (sample,) = (
+        one
+        for one in json.loads(folder.workspace_file.read_bytes())["channels"][0]["samples"]
+        if one["name"] == "odd"
+    )
+    (template,) = (one["data"] for one in sample["modifiers"] if one["name"] == "scale_y")
+    jets = normal_table(6000, seed=1, shift=1)
+    for key, factor in (("hi_data", 1.1), ("lo_data", 0.9)):
+        store(
+            folder,
+            card,
+            "odd",
+            jets.with_columns(y=jets.columns["y"] * factor),
+            generated=6000,
+            cross_section=0.1,
+        )
+        assert template[key] == pytest.approx(
+            [total(analyse(folder, card).likelihood.methods["map"].bins, "odd")]
+        )
+        assert template[key] != pytest.approx(sample["data"], rel=0.02)
+    with pytest.raises(ConfigError, match=r"systematics\.scales: in sample 'usual', unknown column 'z'"):
+        analyse(folder, card.with_overrides(["systematics.scales.z=0.1"]))
+
+
+@pytest.mark.parametrize("placeholder", [-9999, 9.97e36])
+def test_a_few_placeholders_change_little(tmp_path, placeholder):
+    folder, card = table_folder(tmp_path, "likelihood.compare=['supervised_map', 'k_means']")
+    clean, jets = analyse(folder, card).likelihood.methods, normal_table(40_000, seed=0)
+    jets.columns["x"][::2000] = placeholder
+    store(folder, card, "usual", jets, generated=40_000, cross_section=10)
+    folder.map_file.unlink()  # the part has kept its name
+    for method, spoilt in analyse(folder, card).likelihood.methods.items():
+        assert spoilt.statistical.significance.value == pytest.approx(
+            clean[method].statistical.significance.value, rel=0.05
+        )

@@ -72,6 +72,7 @@ def small_machine(monkeypatch):
 @pytest.mark.parametrize("command", SETTERS, ids=" ".join)
 def test_a_wrong_setting(hepsom, command):
     for setting, message in (
+        ("analysis.may_be_empty=['tw_ms']", "may_be_empty: unknown sample 'tw_ms'; did you mean 'tw_sm'?"),
         ("likelihood.metod=map", "did you mean 'method'"),
         ("analysis.luminosity=1e300", "analysis.luminosity"),
         ("samples.qcd.cross_section_fb=1e300", "cross_section_fb"),
@@ -106,7 +107,7 @@ def test_a_folder_that_cannot_be_read(hepsom, command):
         assert message in hepsom(*command, name)
     index = Path("run/hepsom.json")
     document = json.loads(index.read_bytes())
-    for text, message in (("[1", "is damaged"), (json.dumps(document | {"format": 2}), "upgrade hepsom")):
+    for text, message in (("[1", "is damaged"), (json.dumps(document | {"format": 99}), "upgrade hepsom")):
         index.write_text(text)
         assert message in hepsom(*command, "run")
 
@@ -134,8 +135,7 @@ def test_odd_names_work_and_stay_text_inside_the_folder(hepsom, tmp_path):
     Path("run").rename(odd)
     name = json.dumps("../" + odd)
     settings = (
-        f"analysis={{regions={{{name}=['110 < m_bb < 140']}}, headline_region={name}, may_be_empty=['qcd', "
-        "'tw_ms']}",
+        f"analysis={{regions={{{name}=['110 < m_bb < 140']}}, headline_region={name}}}",
         f"samples.tw_sm.label={name}",
         "likelihood.compare=[]",
         "scan={pseudo_experiments=100, min_effective_events=5}",
@@ -147,6 +147,7 @@ def test_odd_names_work_and_stay_text_inside_the_folder(hepsom, tmp_path):
     assert "<i>" not in page
     assert "&lt;i&gt;$(d) %s {e}" in page
     results = open_run(odd).results
-    assert "analysis.may_be_empty names an unknown sample 'tw_ms'; did you mean 'tw_sm'?" in results.notes
     assert sum(cluster.nodes for cluster in results.map.clusters) == 144 - len(results.map.unborn_nodes) < 144
-    assert "a map of the run" in hepsom("export", odd, "--sample=qcd", "-o", f"{odd}/supervised_map.npz")
+    assert "a map or table of the run" in hepsom(
+        "export", odd, "--sample=qcd", "-o", f"{odd}/supervised_map.npz"
+    )

@@ -8,11 +8,11 @@ import subprocess
 import numpy as np
 import pytest
 
-from hepsom.analysis.analyse import analyse
 from hepsom.errors import StoreError
 from hepsom.store.folder import Folder
 from hepsom.store.jets import read_jets
 from hepsom.tools.status import run_status, sample_status
+from tests.analysis.stores import analyse
 from tests.cluster.runs import CARD, GENERATE, HEPSOM, assert_same_run, assert_same_sample, reference, runs_in
 from tests.cluster.work import wait_until
 

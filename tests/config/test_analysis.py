@@ -1,6 +1,6 @@
 import pytest
 
-from hepsom.config.analysis import PAPER_FEATURES, parse_cut
+from hepsom.config.analysis import DEFAULT_FEATURES, parse_cut
 from hepsom.config.card import load_card
 from hepsom.errors import ConfigError
 
@@ -70,8 +70,8 @@ def test_regions_are_added_changed_and_dropped():
     card = load_card("paper", [f"analysis.regions.{change}" for change in changes])
     assert list(card.with_overrides([]).analysis.regions) == ["SR-I", "SR-II", "mine"]
     assert card.analysis.comparisons("SR-II") == [("n_b", ">", 2)]
-    assert card.features.names == PAPER_FEATURES
-    assert len(PAPER_FEATURES) == 13
+    assert card.features.names == DEFAULT_FEATURES
+    assert len(DEFAULT_FEATURES) == 13
 
 
 def test_a_changed_tagger_cannot_pass_for_the_original():

@@ -4,9 +4,19 @@ import numpy as np
 import pytest
 import vector
 
-from hepsom.config.analysis import PAPER_FEATURES, Features
-from hepsom.physics.features import TAG_FEATURES, tag_features
+from hepsom.config.analysis import DEFAULT_FEATURES, Features
+from hepsom.physics.features import TaggedJets
+from hepsom.physics.tagging import TagOutcomes
+from hepsom.records import offsets_of
+from hepsom.variables import VARIABLES
 from tests.analysis.stores import SUBJETS, real_jets
+
+TAG_FEATURES = [name for name, variable in VARIABLES.items() if variable.compute]
+
+
+def tag_features(jets, rows, tags, settings):
+    outcomes = TagOutcomes(rows, np.ones(len(rows)), offsets_of(jets.columns["n_subjets"][rows])[:-1], tags)
+    return {name: VARIABLES[name].compute(TaggedJets(jets, outcomes, settings)) for name in TAG_FEATURES}
 
 
 def literal_features(subjets, tags, fit):
@@ -71,7 +81,7 @@ def test_features_match_a_separate_analysis_of_delphes_jets():
     with np.load(SUBJETS) as file:
         tags, expected = file["tw_hbb: tags"], file["tw_hbb: features"]
     found = tag_features(real_jets("tw_hbb"), np.arange(len(expected)), tags, Features())
-    for name, column in zip(PAPER_FEATURES, expected.T, strict=False):
+    for name, column in zip(DEFAULT_FEATURES, expected.T, strict=False):
         # That analysis takes the leading light subjet, which is ours only if there is no choice.
         rows = found["n_light"] <= (1 if name in ("dx_cj", "dx_bj") else 99)
         assert column[rows].any()

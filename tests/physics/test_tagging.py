@@ -4,10 +4,10 @@ import math
 import numpy as np
 import pytest
 
-from hepsom.config.analysis import Tagging
+from hepsom.config.card import load_card
 from hepsom.physics.tagging import draw_tags, list_tags, tag_chances, tags_from_scores
 
-TAGGERS = Tagging().taggers
+TAGGERS = load_card("paper").tagging.taggers
 
 
 def subjets(pt):
@@ -41,8 +41,8 @@ def test_draws_follow_the_chances():
 
 def test_scores_are_cut_on_b_first():
     scores = {"b_score": np.array([0.9, 0.1, 0.1, np.nan]), "c_score": np.array([0.9, 0.9, 0.1, np.nan])}
-    assert tags_from_scores(scores, Tagging()).tolist() == [5, 4, 0, 0]
-    assert tags_from_scores({"b_score": scores["b_score"]}, Tagging(min_b_score=0.05)).tolist() == [
+    assert tags_from_scores(scores, 0.5, 0.5).tolist() == [5, 4, 0, 0]
+    assert tags_from_scores({"b_score": scores["b_score"]}, 0.05, np.inf).tolist() == [
         5,
         5,
         5,

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import uproot
 
-from hepsom.analysis.rows import describe
 from hepsom.errors import InputError
+from tests.analysis.stores import describe
 from tests.readers.ingesting import card_for, ingest
 
 COLLECTIONS = {

@@ -5,15 +5,24 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 
-from hepsom.analysis.analyse import analyse
-from hepsom.analysis.report import write_report
-from hepsom.analysis.scan import scan
-from hepsom.analysis.scan_request import Request
 from hepsom.config.card import load_card
+from hepsom.errors import ConfigError
+from hepsom.paper.report import findings_of
 from hepsom.report.page import FIGURES, build_tables
-from hepsom.report.summary import headline, summarise
 from hepsom.store.results import read_scan
-from tests.analysis.stores import DROPPED, fit, real_jets, search_folder, store
+from tests.analysis.stores import (
+    DROPPED,
+    analyse,
+    fit,
+    normal_table,
+    real_jets,
+    scan,
+    search_folder,
+    store,
+    summarise,
+    table_folder,
+    write_report,
+)
 
 LABEL = r"<script>x</script> $\nosuch$"
 OFFLINE = ("gpu", "quic", "background-networking", "component-update", "sync")
@@ -47,7 +56,7 @@ def reported(tmp_path_factory):
     for name in DROPPED:
         store(folder, card, name, real_jets("tw_hbb"), "preselected")
     results = analyse(folder, card)
-    scan(folder, card, Request())
+    scan(folder, card)
     write_report(folder)
     return folder, results
 
@@ -55,12 +64,12 @@ def reported(tmp_path_factory):
 def test_the_page_is_self_contained_and_users_text_stays_text(reported):
     folder, results = reported
     page = Page(folder.report_file.read_text(encoding="utf-8"))
-    assert page.tags.count("img") == len(FIGURES) + 2
-    assert page.tags.count("table") == len(build_tables(results, read_scan(folder)))
+    assert page.tags.count("img") == len(FIGURES)
+    assert page.tags.count("table") == len(build_tables(findings_of(results, read_scan(folder))))
     assert all(link.startswith(("#", "data:image/png;base64,")) for link in page.links)
     assert "script" not in page.tags
     assert LABEL in page.text
-    assert headline(results) in page.text
+    assert summarise(results).splitlines()[0] in page.text
     assert '"multiparton_interactions": true' in page.text
 
 
@@ -70,7 +79,7 @@ def test_figures_and_tables_are_saved_beside_it(reported):
         assert (folder.root / "figures" / f"{name}.pdf").read_bytes().startswith(b"%PDF")
         assert (folder.root / "figures" / f"{name}.png").read_bytes().startswith(b"\x89PNG")
     assert {path.stem for path in (folder.root / "tables").glob("*.tex")} == set(
-        build_tables(results, read_scan(folder))
+        build_tables(findings_of(results, read_scan(folder)))
     )
     with (folder.root / "tables" / "significance.csv").open(newline="") as file:
         (row,) = (row for row in csv.DictReader(file) if (row["Region"], row["BR"]) == ("SR-II", "0.05%"))
@@ -86,13 +95,13 @@ def test_figures_and_tables_are_saved_beside_it(reported):
 def test_the_papers_numbers_stand_beside_the_papers_search_only(reported, tmp_path, change):
     folder, results = reported
     assert "(published: 1.9)" in summarise(results)
-    assert build_tables(results)["table9"].published
+    assert build_tables(findings_of(results))["table9"].published
     other = analyse(
         folder.at(shutil.copytree(folder.root, tmp_path / "copy")),
         load_card("paper", [*SETTINGS, change, "likelihood.enabled=false"]),
     )
     assert "published" not in summarise(other)
-    assert not any(table.published for table in build_tables(other).values())
+    assert not any(table.published for table in build_tables(findings_of(other)).values())
 
 
 def test_a_bare_run_still_has_a_report_and_no_file_of_the_last_one(reported, tmp_path):
@@ -106,7 +115,7 @@ def test_a_bare_run_still_has_a_report_and_no_file_of_the_last_one(reported, tmp
     fit(folder, card)
     analyse(folder, card)
     text = Page(write_report(folder).read_text(encoding="utf-8")).text
-    for sentence in ("there is no signal region", "it has no cross section", "a score needs two clusters"):
+    for sentence in ("it has no cross section", "a score needs two clusters"):
         assert sentence in text
     assert not list(folder.root.glob("*/figure7*")) + list(folder.root.glob("*/table9*"))
 
@@ -122,10 +131,42 @@ def test_a_browser_shows_every_figure_on_a_narrow_screen(reported):
         page, complaints = browser.new_page(viewport={"width": 420, "height": 800}), []
         page.on("console", lambda message: complaints.append(message.text))
         page.goto(reported[0].report_file.as_uri())
-        assert (
-            page.evaluate("[...document.images].filter(image => image.naturalWidth > 500).length")
-            == len(FIGURES) + 2
+        assert page.evaluate("[...document.images].filter(image => image.naturalWidth > 500).length") == len(
+            FIGURES
         )
         assert page.evaluate("document.documentElement.scrollWidth") <= 420
         assert not complaints
         browser.close()
+
+
+def test_a_card_with_no_base_has_nothing_of_the_paper_and_names_its_own_parameter(tmp_path):
+    folder, card = table_folder(tmp_path, 'analysis.regions.far=["x > 1"]', "likelihood.luminosities=[300]")
+    with_met = normal_table(6000, seed=1, shift=1).with_columns(met=np.zeros(6000))
+    store(folder, card, "odd", with_met, generated=6000, cross_section=0.1)
+    results = analyse(folder, card)
+    assert sum(one.signal.value for one in results.likelihood.methods["map"].bins) == pytest.approx(
+        300, rel=0.05
+    )
+    assert list(results.likelihood.methods) == ["map"]
+    assert "limit on the signal strength" in summarise(results)
+    write_report(folder)
+    texts = [Page(folder.report_file.read_text()).text.replace('"paper_tables": false', "")]
+    texts += [path.read_text() for path in folder.root.glob("tables/*")]
+    texts.append(folder.results_file.read_text().partition('"provenance"')[0])
+    for word in ("paper", "SR-I", "cH", "BR ", "ATLAS", "tw_sm", "qcd", "table3", "2503.09247", "C-4"):
+        assert not any(word in text for text in texts), word
+
+    named = analyse(folder, card.with_overrides({"analysis": {"parameter": "g^2", "signal_branching": 4}}))
+    assert "far at g^2 = 4 and 3000/fb" in summarise(named)
+    assert "limit on g^2" in summarise(named)
+    limits = [one.likelihood.methods["map"].statistical.limit.value for one in (results, named)]
+    assert limits[1] == pytest.approx(limits[0], rel=0.01)
+    with pytest.raises(ConfigError, match="sample 'usual' has no column 'met'"):
+        analyse(folder, card.with_overrides(["preselection.met=200"]))
+
+
+def test_two_backgrounds_with_one_label_are_both_drawn(reported):
+    results = reported[1]
+    samples = {name: sample.model_copy(update={"label": "top"}) for name, sample in results.samples.items()}
+    figure, _ = FIGURES["likelihood_bins"](findings_of(results.model_copy(update={"samples": samples})))
+    assert [text.get_text() for text in figure.axes[0].get_legend().texts].count("top") == 2

@@ -3,8 +3,7 @@ import io
 
 import pytest
 
-from hepsom.report.numbers import limit, plain, with_error
-from hepsom.report.table import Table, as_csv, as_latex
+from hepsom.report.table import Table, as_csv, as_latex, limit, plain, with_error
 from hepsom.results.estimates import Count, Estimate
 
 

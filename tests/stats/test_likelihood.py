@@ -4,37 +4,47 @@ from dataclasses import replace
 import numpy as np
 import pyhf
 import pytest
+from scipy import sparse
+from sklearn.ensemble import HistGradientBoostingClassifier
+from threadpoolctl import threadpool_limits
 
 from hepsom import asimov_significance
 from hepsom.stats.binning import best_starts, signal_over_root_background, supported_bins
-from hepsom.stats.histogram import VARIED, Spectrum
-from hepsom.stats.likelihood import Fit, Templates, workspace
+from hepsom.stats.forest import Forest
+from hepsom.stats.histogram import Histogram
+from hepsom.stats.likelihood import Fit, Model, Templates, workspace
 
 
-def spectrum(expected, relative_errors=0.0, **shifts):
+def with_covariance(expected, covariance, varied):
+    return Histogram(
+        expected, sparse.csr_array(covariance), np.ones(len(expected), int), 0 * expected, varied
+    )
+
+
+def histogram(expected, relative_errors=0.0, **shifts):
     expected = np.array(expected, float)
     varied = {name: expected * (1 + np.outer([1, -1], shift)) for name, shift in shifts.items()}
-    return Spectrum(expected, np.diag((expected * relative_errors) ** 2), varied)
+    return with_covariance(expected, np.diag((expected * relative_errors) ** 2), varied)
 
 
 TEMPLATES = Templates(
     {
-        "signal": spectrum([9, 10, 8], 0.03, tag=[0.02, 0.05, 0.1]),
-        "top": spectrum([900, 110, 12], np.array([0.01, 0.04, 0.15]), tag=[0.0, 0.1, 0.2]),
-        "w": spectrum([300, 20, 1], np.array([0.03, 0.1, 0.5])),
+        "signal": histogram([9, 10, 8], 0.03, tag=[0.02, 0.05, 0.1]),
+        "top": histogram([900, 110, 12], np.array([0.01, 0.04, 0.15]), tag=[0.0, 0.1, 0.2]),
+        "w": histogram([300, 20, 1], np.array([0.03, 0.1, 0.5])),
     },
     {"signal"},
     {"signal": 0.1, "top": 0.1, "w": 0.3},
 )
 
 
-def test_a_spectrum_adds_up_an_events_rows_before_squaring():
-    columns = {"event": np.array([3, 3, 3, 8]), "weight": np.array([0.5, 0.25, 0.25, 2])}
-    found = Spectrum.of(columns | {VARIED + "x": np.tile([2.0, 0.0], (4, 1))}, np.array([0, 0, 1, 1]), 3)
+def test_a_histogram_adds_up_an_events_rows_before_squaring():
+    found = Histogram.fill(np.array([0, 0, 1, 1]), 3, np.array([0.5, 0.25, 0.25, 2]), np.array([3, 3, 3, 8]))
+    found = found.with_variations({"x": np.outer([2, 0], found.expected)})
     assert found.expected.tolist() == [0.75, 2.25, 0]
     assert found.covariance[:2, :2].tolist() == [[0.75**2, 0.75 * 0.25], [0.75 * 0.25, 0.25**2 + 4]]
     assert found.merged(np.zeros(3, int)).covariance.tolist() == [[1 + 4]]
-    assert (found + spectrum([1, 1, 1])).varied["x"].tolist() == [[2.5, 5.5, 1], [1, 1, 1]]
+    assert (found + histogram([1, 1, 1])).varied["x"].tolist() == [[2.5, 5.5, 1], [1, 1, 1]]
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -56,7 +66,7 @@ def test_without_systematics_the_bins_asimov_significances_add_in_quadrature():
 
 def test_bins_of_many_events_keep_the_precision_of_the_normal_limit():
     s, b, errors = np.array([2e4, 3e4]), np.array([1e12, 1e9]), np.array([1e-6, 3e-5])
-    templates = Templates({"s": spectrum(s), "b": spectrum(b, errors)}, {"s"}, {"s": 0, "b": 0.1})
+    templates = Templates({"s": histogram(s), "b": histogram(b, errors)}, {"s"}, {"s": 0, "b": 0.1})
     z = np.sqrt(s @ np.linalg.solve(np.diag(b + (b * errors) ** 2) + np.outer(b, b) * 0.01, s))
     fit = Fit(templates, systematics=True)
     assert fit.significance()[0] == pytest.approx(z, rel=1e-3)
@@ -69,7 +79,7 @@ def test_errors_are_the_scatter_over_simulations():
         samples = {}
         for name, it in TEMPLATES.samples.items():
             factor = 1 + 0.2 * it.errors / it.expected * random.standard_normal(3)
-            samples[name] = Spectrum(
+            samples[name] = with_covariance(
                 it.expected * factor, it.covariance, {k: v * factor for k, v in it.varied.items()}
             )
         other = replace(TEMPLATES, samples=samples)
@@ -92,9 +102,9 @@ def test_errors_are_the_scatter_over_simulations():
 @pytest.mark.parametrize("seed", range(5))
 def test_the_bins_are_the_best_of_all_that_have_enough_events(seed):
     random = np.random.default_rng(seed)
-    signal = spectrum(random.random(9))
-    columns = {"event": np.repeat(np.arange(150), 2), "weight": random.exponential(size=300)}
-    background = Spectrum.of(columns, np.minimum(random.geometric(0.3, 300) - 1, 8), 9)
+    signal = histogram(random.random(9))
+    weight = random.exponential(size=300)
+    background = Histogram.fill(np.minimum(random.geometric(0.3, 300) - 1, 8), 9, weight, np.arange(300) // 2)
 
     def worth(starts):
         number = np.searchsorted(starts, np.arange(9), side="right")
@@ -112,4 +122,36 @@ def test_the_bins_are_the_best_of_all_that_have_enough_events(seed):
 )
 def test_a_bin_on_too_few_events_joins_its_neighbour(events, numbers):
     counts = np.array(events, float)
-    assert supported_bins(Spectrum(counts, np.diag(counts), {}), 20).tolist() == numbers
+    assert supported_bins(with_covariance(counts, np.diag(counts), {}), 20).tolist() == numbers
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_model_and_its_slopes_are_pyhfs(seed):
+    ours, theirs = Model(TEMPLATES, systematics=True), pyhf.Workspace(workspace(TEMPLATES)).model()
+    order = ["normalisation_signal", "normalisation_top", "normalisation_w", "tag", "simulation"]
+
+    def by_pyhf(pulls):
+        parameters, left = np.array(theirs.config.suggested_init()), list(pulls)
+        parameters[theirs.config.poi_index] = 0.7
+        for name in order:
+            widths = np.array(theirs.config.param_set(name).width())
+            parameters[theirs.config.par_slice(name)] += widths * [left.pop(0) for _ in widths]
+        return theirs.expected_actualdata(parameters)
+
+    pulls = np.random.default_rng(seed).normal(size=ours.size)
+    expected, slopes = ours.expected(0.7, pulls)
+    assert expected == pytest.approx(by_pyhf(pulls))
+    by_steps = [(by_pyhf(pulls + 1e-6 * step) - expected) / 1e-6 for step in np.eye(ours.size)]
+    assert slopes == pytest.approx(np.transpose(by_steps), rel=1e-4, abs=1e-5)
+
+
+@threadpool_limits.wrap(1)
+def test_a_forest_scores_exactly_as_scikit_learn_does():
+    random = np.random.default_rng(0)
+    rows = np.column_stack(
+        [random.normal(size=(4000, 3)), random.integers(0, 3, 4000), np.zeros(4000)]
+    ).astype(np.float32)
+    label = rows[:, 0] * rows[:, 1] + rows[:, 3] + random.normal(size=4000) > 1
+    for leaf in (5, 4000):  # the second gives trees of one leaf
+        model = HistGradientBoostingClassifier(max_iter=20, min_samples_leaf=leaf).fit(rows, label)
+        assert Forest.of(model).score(rows * 2).tolist() == model.decision_function(rows * 2).tolist()

@@ -7,7 +7,7 @@ from threadpoolctl import threadpool_limits
 from hepsom.som.grid import Grid
 from hepsom.stats.anomaly import separation
 from hepsom.stats.cells import find_cells, find_patches
-from hepsom.stats.histogram import VARIED, Spectrum
+from hepsom.stats.histogram import Histogram
 from hepsom.stats.scan import Scanner
 
 GRID = Grid(8, 8)
@@ -25,10 +25,9 @@ def one_thread():
 
 def simulation(random, events=4000):
     node = random.choice(64, events, p=SHARES)
-    columns = {"event": np.arange(events), "weight": random.uniform(0.5, 2, events)}
-    return Spectrum.of(
-        columns | {VARIED + "tilt": 1 + np.outer(TILT[node], [1, -1])}, PATCHES.of_node[node], 64
-    )
+    weight, patch = random.uniform(0.5, 2, events), PATCHES.of_node[node]
+    tilted = [np.bincount(patch, weight * (1 + sign * TILT[node]), 64) for sign in (1, -1)]
+    return Histogram.fill(patch, 64, weight).with_variations({"tilt": np.array(tilted)})
 
 
 def scanned(background, by_node, random, trials):
@@ -92,10 +91,9 @@ def test_the_separation_of_a_score_against_scikit_learn_and_its_errors_against_r
         weights = random.uniform(0.2, 2, 4500)
         found.append(separation(signal, weights[:1500], background, weights[1500:]))
     labels, scores, last = np.arange(4500) < 1500, np.append(signal, background), found[-1]
-    assert last.auc.value == pytest.approx(roc_auc_score(labels, scores, sample_weight=weights))
+    assert last[0][0] == pytest.approx(roc_auc_score(labels, scores, sample_weight=weights))
     b, s, _ = roc_curve(labels, scores, sample_weight=weights, drop_intermediate=False)
-    assert np.abs(s[b > 0.02] / np.sqrt(b[b > 0.02]) - last.improvement.value).min() < 1e-9
-    assert last.improvement.value >= (s[b > 0.06] / np.sqrt(b[b > 0.06])).max() - 1e-9
-    for name in ("auc", "improvement"):
-        values, errors = np.array([(getattr(it, name).value, getattr(it, name).error) for it in found]).T
+    assert np.abs(s[b > 0.02] / np.sqrt(b[b > 0.02]) - last[1][0]).min() < 1e-9
+    assert last[1][0] >= (s[b > 0.06] / np.sqrt(b[b > 0.06])).max() - 1e-9
+    for values, errors in np.transpose(found, (1, 2, 0)):
         assert values.std() == pytest.approx(errors.mean(), rel=0.25)

@@ -3,8 +3,9 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 from hepsom import SOM
+from hepsom.analysis.clusters import _Content as Content
+from hepsom.analysis.clusters import _in_stable_order as in_stable_order
 from hepsom.config.analysis import Clusters
-from hepsom.stats.content import Content, in_stable_order
 from hepsom.stats.segmentation import MAX_AUTOMATIC_CLUSTERS, segment, survey_terrain
 
 
@@ -71,10 +72,10 @@ def test_nodes_stand_at_weighted_medians_and_empty_ones_join_the_likest():
 
 def test_an_extra_cluster_does_not_renumber_the_papers():
     main = [
-        Content((0, 1, 0), "1 b", "C-7"),
-        Content((0, 0, 0), "0 b", "C-1"),
-        Content((0, 0, 1), "1 c", "C-2"),
+        Content((0, 1, 0), "1 b", 6),
+        Content((0, 0, 0), "0 b", 0),
+        Content((0, 0, 1), "1 c", 1),
     ]
-    extra = [Content((1,), "high tau21"), Content((0, 0, 2), "2+ c", "C-2")]
+    extra = [Content((1,), "high tau21"), Content((0, 0, 2), "2+ c", 1)]
     assert in_stable_order(main, [0.4, 0.5, 0.1]) == [1, 2, 0]
     assert in_stable_order(main + extra, [0.4, 0.3, 0.1, 0.15, 0.05]) == [1, 2, 0, 4, 3]

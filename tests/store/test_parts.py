@@ -78,7 +78,7 @@ def test_parts_join_with_running_event_numbers_and_scaled_weights(tmp_path):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda index: index | {"format": 2}, "format 2.*upgrade"),
+        (lambda index: index | {"format": 99}, "format 99.*upgrade"),
         (lambda index: index | {"card": index["card"] | {"seed": 9}}, "damaged or was edited"),
         (lambda index: [], "damaged"),
     ],

@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 
 from hepsom import open_run
-from hepsom.analysis.analyse import analyse
-from hepsom.analysis.report import write_report
 from hepsom.store.folder import Folder
+from tests.analysis.stores import analyse, write_report
 
 RELEASED = Path(__file__).parent.parent / "data" / "store_format_1"
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hepsom.config.analysis import CLUSTER, JET_VARIABLES
 from hepsom.config.card import Card
 from hepsom.config.inputs import FileInput
 from hepsom.errors import InputError
@@ -15,20 +14,11 @@ from hepsom.normalisation import nominal_weight
 from hepsom.readers.survey import Slice, Survey, blaming
 from hepsom.readers.tables.table import Table, among
 from hepsom.records import Jets
+from hepsom.variables import MAP_COLUMNS, SPLIT_COLUMNS, VARIABLES
 
 WEIGHT = "weight"
 # hepsom makes columns of these names itself.
-RESERVED = (
-    "event",
-    "rank",
-    WEIGHT,
-    "preselected",
-    "weight_fb",
-    "training",
-    "node",
-    CLUSTER,
-    "anomaly_distance",
-)
+RESERVED = ("event", "rank", WEIGHT, "weight_fb", *SPLIT_COLUMNS, *MAP_COLUMNS)
 RESERVED_PREFIX = "input_"
 MAX_COLUMNS = 10_000
 NAMES_SHOWN = 50
@@ -40,7 +30,7 @@ class TableSurvey(Survey):
 
 
 def survey_table(source: str, table_format: str, card: Card, settings: FileInput) -> Survey:
-    features, used = card.features.names, _used_variables(card)
+    features, used = card.features.names, card.used_variables()
     with contextlib.ExitStack() as stack:
         table = _open(source, table_format, settings, features, (), stack)
         if not table.names and not table.others:
@@ -89,13 +79,6 @@ def read_table(
             yield Jets(counters | {stored: values[name] for stored, name in survey.columns.items()})
 
 
-def _used_variables(card: Card) -> list[str]:
-    """The columns that the card trains or cuts on."""
-    cuts = [cut for region in card.analysis.regions for cut in card.analysis.comparisons(region)]
-    cut_on = [cut.variable for cut in (*cuts, *card.likelihood.comparisons)]
-    return [*cut_on, *card.likelihood.extra_features, *card.features.names]
-
-
 def _open(
     source: str,
     table_format: str,
@@ -134,7 +117,7 @@ def _stored_names(
     source: str, table: Table, features: Sequence[str], used: Sequence[str], chosen_weight: str | None
 ) -> dict[str, str]:
     """The file's name for each stored column. Where only case differs, the card's spelling is stored."""
-    spelling = {name.lower(): name for name in (*JET_VARIABLES, *RESERVED, *used)}
+    spelling = {name.lower(): name for name in (*VARIABLES, *RESERVED, *used)}
 
     def stored_name(name: str) -> str:
         stored = spelling.get(name.lower(), name)
@@ -162,7 +145,7 @@ def _stored_names(
                 )
             columns[key] = name
     for name in RESERVED:
-        if name in used and name != CLUSTER and RESERVED_PREFIX + name in columns:
+        if name in used and name != "cluster" and RESERVED_PREFIX + name in columns:
             raise InputError(
                 f"{source}: hepsom makes a column {name!r} of its own, so in the card call the table's "
                 f"{RESERVED_PREFIX + name!r}"

@@ -3,22 +3,26 @@
 import io
 import math
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from hepsom.cluster.training_shares import useful_workers
 from hepsom.store.files import write_atomically
+from hepsom.store.outputs import Outputs
 from hepsom.tools.scaling.results import PROJECTED_WORKERS, UNITS, Scaling, Stage, Study, projected_epoch
 
+FILES = ("scaling.json", "scaling.md", "scaling.png")
 STUDIES: dict[Study, str] = {"strong": "Strong scaling", "weak": "Weak scaling", "size": "Size"}
 
 
-def write_scaling(scaling: Scaling, folder: Path) -> str:
-    """Write scaling.json, .md and .png, and return the Markdown."""
-    text = "\n".join(_markdown(scaling)) + "\n"
-    write_atomically(folder / "scaling.json", scaling.model_dump_json(indent=1).encode() + b"\n")
-    write_atomically(folder / "scaling.md", f"{text}\n![Scaling plots](scaling.png)\n".encode())
-    write_atomically(folder / "scaling.png", _plots(scaling))
-    return text
+def as_text(scaling: Scaling) -> str:
+    return "\n".join(_markdown(scaling)) + "\n"
+
+
+def write_scaling(scaling: Scaling, outputs: Outputs) -> None:
+    page = f"{as_text(scaling)}\n![Scaling plots](scaling.png)\n"
+    contents = scaling.model_dump_json(indent=1).encode() + b"\n", page.encode(), _plots(scaling)
+    for name, content in zip(FILES, contents, strict=True):
+        write_atomically(outputs.staging.root / name, content)
+    outputs.publish(FILES)
 
 
 def _hardware(scaling: Scaling) -> str:

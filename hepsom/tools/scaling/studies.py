@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import zarr
@@ -11,13 +12,17 @@ import zarr
 from hepsom.cluster.launch import wanted_workers
 from hepsom.cluster.node import machine
 from hepsom.cluster.session import Cluster, open_cluster
+from hepsom.cluster.trial import trial_folder
+from hepsom.config.base import unknown_name
 from hepsom.config.card import Card
 from hepsom.config.site import Site
 from hepsom.errors import ConfigError
 from hepsom.produce.partition import Partition
 from hepsom.produce.preflight import check_samples
 from hepsom.store.folder import Folder
+from hepsom.store.outputs import changing
 from hepsom.tools.scaling import workloads
+from hepsom.tools.scaling.output import FILES, STUDIES, write_scaling
 from hepsom.tools.scaling.results import UNITS, Launch, Scaling, Stage, Study, Timing, planned, points_of
 
 log = logging.getLogger(__name__)
@@ -26,7 +31,7 @@ ROWS_OF_AN_EMPTY_ROUND = 100  # a worker
 
 
 @dataclass(frozen=True)
-class Request:
+class ScalingRequest:
     card: Card
     sample: str
     sizes: Mapping[Stage, int]  # of the stages wanted
@@ -39,7 +44,35 @@ def default_events(card: Card, sample: str, workers: int) -> int:
     return sum(partition.size(number) for number in range(4 * workers))
 
 
-def run_studies(request: Request, site: Site, scratch: Folder, command: str) -> Scaling:
+def measure_scaling(
+    card: Card,
+    site: Site,
+    folder: Folder,
+    stages: Sequence[str],
+    studies: Sequence[str],
+    sample: str | None,
+    events: int | None,
+    rows: int,
+    epochs: int,
+    command: str,
+) -> Scaling:
+    sample = sample or next(iter(card.training_samples), "")
+    sizes = {"generation": events or default_events(card, sample, wanted_workers(site)), "training": rows}
+    for kind, names, known in (("stage", stages, sizes), ("study", studies, STUDIES)):
+        if unknown := [name for name in names if name not in known]:
+            raise ConfigError(unknown_name(kind, unknown[0], known))
+    wanted: Any = {stage: sizes[stage] for stage in stages}, list(dict.fromkeys(studies))
+    with changing(folder) as outputs:
+        outputs.check(FILES)
+        with trial_folder(folder) as scratch:
+            measured = run_studies(
+                ScalingRequest(card, sample, wanted[0], wanted[1], epochs), site, scratch, command
+            )
+        write_scaling(measured, outputs)
+    return measured
+
+
+def run_studies(request: ScalingRequest, site: Site, scratch: Folder, command: str) -> Scaling:
     if request.card.sample(request.sample).input:
         raise ConfigError(f"sample {request.sample!r} comes from files; choose a generated one with --sample")
     check_samples(request.card, [request.sample])
@@ -75,7 +108,7 @@ def run_studies(request: Request, site: Site, scratch: Folder, command: str) -> 
 
 
 class _Bench:
-    def __init__(self, request: Request, scratch: Folder) -> None:
+    def __init__(self, request: ScalingRequest, scratch: Folder) -> None:
         self.processor = ""
         self._request, self._scratch = request, scratch
         self._seeds: np.ndarray | None = None

@@ -10,7 +10,7 @@ import numpy as np
 import zarr
 from sklearn.preprocessing import minmax_scale
 
-from hepsom.analysis.rows import describe, feature_matrix
+from hepsom.analysis.rows import Reader
 from hepsom.cluster.session import Cluster
 from hepsom.cluster.training import fit_on_cluster
 from hepsom.config.card import Card
@@ -54,17 +54,20 @@ def driver_seconds_a_task(cluster: Cluster) -> float:
 
 def seed_rows(cluster: Cluster, folder: Folder, card: Card) -> np.ndarray:
     """Features of a few simulated jets of the map's samples, scaled to span 0 to 1."""
-    if read := [name for name in card.map.samples if card.sample(name).input]:
+    if read := [name for name in card.training_samples if card.sample(name).input]:
         raise ConfigError(f"a scaling study makes its own jets, but sample {read[0]!r} comes from files")
     card = card.with_overrides(
-        ["generation.part_events=500", *(f"samples.{name}.jets={SEED_JETS}" for name in card.map.samples)]
+        [
+            "generation.part_events=500",
+            *(f"samples.{name}.jets={SEED_JETS}" for name in card.training_samples),
+        ]
     )
-    cluster.run([GenerationPlan(folder, card, name, "selected") for name in card.map.samples])
+    cluster.run([GenerationPlan(folder, card, name, "selected") for name in card.training_samples])
     matrices = []
-    for name in card.map.samples:
+    for name in card.training_samples:
         manifest = folder.read_manifest(name, "selected")
         assert manifest
-        matrices.append(feature_matrix(describe(read_jets(folder.root, manifest), card, manifest), card))
+        matrices.append(Reader.of(card, manifest).rows(read_jets(folder.root, manifest)).feature_matrix())
     return minmax_scale(np.concatenate(matrices)).astype(np.float32)
 
 

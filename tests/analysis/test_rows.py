@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from hepsom.analysis.rows import describe, feature_matrix, tag_outcomes
+from hepsom.analysis.rows import Reader
 from hepsom.errors import ConfigError, InputError
 from hepsom.records import Jets, concatenate_columns
-from tests.analysis.stores import manifest_of, real_jets, small_card, table
+from tests.analysis.stores import describe, manifest_of, real_jets, small_card, table
 
 CARD = small_card()
 TW = manifest_of("tw_sm")
@@ -15,7 +15,7 @@ def test_tags_and_the_split_do_not_depend_on_batching():
     halves = [jets.take(np.arange(300)), jets.take(np.arange(0)), jets.take(np.arange(300, len(jets)))]
     for columns_of in (
         lambda some: describe(some, CARD, TW),
-        lambda some: concatenate_columns(list(tag_outcomes(some, CARD, TW, CARD.tagging))),
+        lambda some: dict(Reader.of(CARD, TW).rows(some).with_tagging(CARD.tagging)),
     ):
         np.testing.assert_equal(concatenate_columns([columns_of(half) for half in halves]), columns_of(jets))
 
@@ -45,7 +45,8 @@ def test_scores_replace_the_tagger_and_are_not_weighted():
     jets = real_jets("tw_hbb")
     is_b = jets.subjets["flavour"] == 5
     scored = Jets(jets.columns, jets.subjets | {"b_score": is_b * 1.0, "flavour": np.full(len(is_b), -1)})
-    (outcomes,) = tag_outcomes(scored, CARD, TW, CARD.tagging)
+    card = small_card("tagging.min_b_score=0.5")
+    outcomes = Reader.of(card, TW).rows(scored).with_tagging(card.tagging)
     assert outcomes["n_b"].tolist() == np.add.reduceat(is_b, jets.subjet_offsets[:-1]).tolist()
     assert not outcomes["n_c"].any()
 
@@ -58,6 +59,10 @@ def test_subjets_with_no_truth_and_no_score_are_refused_not_called_light():
 
 def test_features_are_matched_by_name():
     card = small_card('features.names=["tau32", "met"]')
+
+    def feature_matrix(columns, card):
+        return Reader.of(card, TW).rows(table(**columns)).feature_matrix()
+
     assert feature_matrix({"met": np.array([1]), "tau32": np.array([2.0])}, card).tolist() == [[2, 1]]
     with pytest.raises(ConfigError, match="unknown column 'met'"):
         feature_matrix({"tau32": np.ones(1)}, card)
