@@ -202,6 +202,7 @@ def _holding(
         open_cluster(compute.site, folder, scheduler=compute.scheduler) as cluster,
         changing(folder) as outputs,
     ):
+        cluster.record()
         outputs.save_card_and_manifests(makes)
         yield _Command(folder, card_of(), outputs, cluster)
 

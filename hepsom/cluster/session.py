@@ -54,7 +54,13 @@ class Cluster:
         self._limits = Limits(private, site.scratch, 60 * site.task_minutes, site.memory_bytes, versions())
         self._state = RunState(slurm=site.launch != "local" and not scheduler)
         self.task_seconds = 0.0  # that the tasks on workers have taken so far
-        stack.enter_context(recording(folder, self._state, lambda: "_started" in vars(self)))
+        self._is_recorded = False
+
+    def record(self) -> None:
+        """Keep `hepsom status` informed from now on, as happens anyway once a worker is started."""
+        if not self._is_recorded:
+            self._is_recorded = True
+            self._stack.enter_context(recording(self._folder, self._state, lambda: "_started" in vars(self)))
 
     @cached_property
     def workers(self) -> int:
@@ -151,6 +157,7 @@ class Cluster:
     @cached_property
     def _started(self) -> tuple["Client", Watch]:
         site, stack = self._site, self._stack
+        self.record()
         stack.enter_context(_exiting_on_sigterm())
         stack.enter_context(private_folder(self._limits.run))
         if self._scheduler:

@@ -89,7 +89,9 @@ def test_spectra_and_spin_correlations_match_madspin(name):
 
 def test_the_lepton_filter_biases_nothing_even_where_it_drops_most():
     _, everything, _, _ = draw("tw_hbb", 15)
-    _, kept, weight, event = draw("tw_hbb", 45, LeptonFilter(Preselection(), Detector(), 0.02))
+    _, kept, weight, event = draw(
+        "tw_hbb", 45, LeptonFilter(Preselection(lepton_pt=250, met=200), Detector(), 0.02)
+    )
     assert len(kept) < 0.6 * event[-1]
     for lepton_cut, neutrino_cut in [(0, 0), (100, 0), (0, 150), (250, 200)]:
 

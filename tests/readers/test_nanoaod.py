@@ -73,7 +73,7 @@ def nanoaod(path, without=(), runs=None, events=3):
 def test_jets_subjets_and_scores_are_taken_as_given(tmp_path):
     path = nanoaod(tmp_path / "nano.root", runs=(3, 5.0, 21.0))
     jets, manifest = ingest(tmp_path / "out", path, c_score="SubJet_charm")
-    columns = describe(jets, card_for(path), manifest)
+    columns = describe(jets, card_for(path, "tagging={min_b_score=0.5, min_c_score=0.5}"), manifest)
     expected = {
         "event": [0, 0, 2],
         "rank": [0, 1, 0],
@@ -102,7 +102,9 @@ def test_real_data_has_unit_weights_and_is_tagged_by_score(tmp_path):
     path = nanoaod(tmp_path / "data.root", without=("genWeight", "hadronFlavour"))
     jets, manifest = ingest(tmp_path / "out", path)
     assert (list(jets.columns["weight"]), manifest.sum_weights) == ([1, 1, 1], 3)
-    assert list(describe(jets, card_for(path), manifest)["n_b"]) == [1, 0, 0]
+    assert list(
+        describe(jets, card_for(path, "tagging={min_b_score=0.5, min_c_score=0.5}"), manifest)["n_b"]
+    ) == [1, 0, 0]
 
 
 def test_skims_are_normalised_to_all_generated_events_even_if_empty(tmp_path):
