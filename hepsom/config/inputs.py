@@ -23,17 +23,19 @@ class FileInput(Section):
     files: Annotated[tuple[str, ...], Field(min_length=1)]
     """Paths, globs, root:// addresses, or .txt files that list one of these a line."""
     combine: Literal["mean", "sum"] | None = None
-    """`mean` for runs of one process, `sum` for different processes. Unset: `mean` if the files agree."""
+    """`mean` for runs of one process, `sum` for different processes. Unset: the files must agree."""
     skip_bad_files: bool = False
     """Leave out files that cannot be read, normalise to the rest, and list them."""
     tree: str | None = None
     """The tree to read as a feature table, in a ROOT file that has several."""
     weight: str | None = None
-    """The weights of a feature table or NanoAOD. Unset: `weight` or `genWeight`, if there is one."""
+    """The event weight: its name, its number in a Delphes file, or `none`. Unset: the nominal one."""
     b_score: str | None = None
     """NanoAOD's SubJet branch for the b tag. Unset: that of the newest tagger in the file."""
     c_score: str | None = None
     """NanoAOD's SubJet branch for the c tag. Unset: no subjet is c-tagged."""
+    distinct_processes: bool = False
+    """LHE events that differ only in their number of partons do not overlap, so they need no merging."""
     ingested: bool = False
     """Set by `hepsom ingest`: the sample then outlasts a change of card."""
 

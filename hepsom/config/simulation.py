@@ -18,11 +18,17 @@ RESERVED_SETTINGS = {
 }
 
 
+def split_setting(setting: str) -> tuple[str, str]:
+    """A Pythia setting's name, in lower case, and its value. A comment has neither."""
+    match = re.match(r"\s*([A-Za-z0-9][^\s=]*?)(?:\+?=|\s|$)[\s=]*(\S*)", setting)
+    return (re.sub(r"^(\w+):+", r"\1:", match[1]).lower(), match[2]) if match else ("", "")
+
+
 def _check_pythia_setting(setting: str) -> str:
     if "\n" in setting.strip():
         raise ValueError("give each Pythia setting as an item of its own")
     for pattern, remedy in RESERVED_SETTINGS.items():
-        if re.match(pattern, setting.strip(), re.IGNORECASE):
+        if re.match(pattern, " ".join(split_setting(setting))):
             raise ValueError(f"{setting!r} cannot be set here; use {remedy}")
     return setting
 

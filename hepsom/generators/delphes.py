@@ -12,7 +12,7 @@ import numpy as np
 
 from hepsom.config.inputs import DelphesProgram
 from hepsom.errors import ConfigError
-from hepsom.generators.programs import end_of_log, environment_for, find_program
+from hepsom.generators.programs import end_of_log, environment_for, find_program, require_trust
 from hepsom.physics.truth import heavy_hadrons
 from hepsom.readers.delphes import TREE, DelphesTree
 from hepsom.readers.root import open_root
@@ -31,13 +31,15 @@ STEERING = "\nset RandomSeed {seed}\nset MaxEvents 0\nset SkipEvents 0\n"
 
 
 def find_delphes(program: DelphesProgram) -> tuple[Path, Path]:
-    """The executable and the detector card. Raises ConfigError if either is missing."""
+    """The executable and the detector card. Raises ConfigError if either is missing, or not to run."""
     executable = find_program("DelphesHepMC2", "HEPSOM_DELPHES", "Delphes 3.5")
     home = executable.resolve().parent
     # An absolute path stays as it is under `/`.
-    for folder in (home / "cards", home.parent / "cards", home.parent / "share" / "Delphes" / "cards"):
-        if (folder / program.card).is_file():
-            return executable, folder / program.card
+    stock = home / "cards", home.parent / "cards", home.parent / "share" / "Delphes" / "cards"
+    for card in filter(Path.is_file, (folder / program.card for folder in stock)):
+        if not any(card.resolve().is_relative_to(folder.resolve()) for folder in stock):
+            require_trust(card, "is a Delphes card, which is a Tcl program")
+        return executable, card
     raise ConfigError(
         f"detector.delphes.card: {program.card} is neither a file nor one of the cards of {executable}"
     )

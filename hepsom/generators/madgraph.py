@@ -40,6 +40,7 @@ def find_madgraph(process: MadGraphProcess) -> Path:
             raise ConfigError(f"MadGraph needs {tool}, which is not on the PATH; see docs/backends.md")
     if process.process_card:
         scripts.process_commands(process, _home(executable) / "models")
+    scripts.require_plain_or_trusted(process)
     return executable
 
 

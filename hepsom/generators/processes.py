@@ -1,19 +1,25 @@
 """A card's sample as a running generator."""
 
 import functools
+import tempfile
 from dataclasses import fields
 from pathlib import Path
 
 from hepsom.config.card import Card
-from hepsom.config.samples import Sample, Stream, TopDecay
+from hepsom.config.samples import BUILT_IN, SAMPLED_TOPS, Sample, Stream, TopDecay
 from hepsom.config.simulation import Generation
+from hepsom.errors import ConfigError
 from hepsom.generators.filters import LeptonFilter, ShowerFilter
 from hepsom.generators.hooks import HardEventFeed
+from hepsom.generators.matching import choose_matching
 from hepsom.generators.pythia import Console, configured_pythia
-from hepsom.generators.shower import Shower
+from hepsom.generators.shower import LheShower, Shower
 from hepsom.generators.tops.events import HardEvents, hard_events
 from hepsom.generators.tops.production import Production, TopProcess
+from hepsom.readers.lhe import write_slice
+from hepsom.readers.survey import Slice, Survey
 
+# For the built-in tops, whose other decays Pythia never sees.
 # meMode 100 is needed: with 0, `init` succeeds and every event fails.
 TO_CHARM_AND_HIGGS = ("6:oneChannel = 1 1.0 100 4 25", "25:onMode = off")
 DECAY_SETTINGS: dict[TopDecay, tuple[str, ...]] = {
@@ -35,7 +41,7 @@ def shower_process(card: Card, name: str, stream: Stream, events: int, seed: int
     if card.filters_jets(name):
         shower_filter = ShowerFilter(card.jets, generation.keep_after_shower_veto, lepton_filter)
     if sample.process not in ("tw", "ttbar"):
-        return Shower(settings, events, seed, shower_filter=shower_filter)
+        return Shower(settings, events, seed, shower_filter=shower_filter, top_decay=sample.forced_decay)
 
     production = _production(settings, sample.process, generation.energy, sample.min_pt)
     blocks = []
@@ -48,29 +54,47 @@ def shower_process(card: Card, name: str, stream: Stream, events: int, seed: int
     return Shower(settings, events, seed, feed, shower_filter)
 
 
-def shower_lhe_file(card: Card, name: str, path: Path, events: int, seed: int) -> Shower:
-    """The first `events` events of a plain LHE file."""
-    settings = (
-        # Otherwise the decay table in the file's header would silently replace the card's decays.
-        "SLHA:allowUserOverride = on",
-        *pythia_settings(card.generation, card.sample(name)),
-        "Beams:frameType = 4",
-        f"Beams:LHEF = {path}",
-    )
-    return Shower(settings, events, seed)
+def shower_lhe(card: Card, name: str, survey: Survey, piece: Slice, seed: int) -> Shower:
+    """A slice of an LHE file, with the matching that it needs."""
+    sample, hard = card.sample(name), survey.hard_process
+    assert hard
+    settings, matching = pythia_settings(card.generation, sample), choose_matching(card, name, survey)
+    # Pythia keeps the file open, so it need not outlast `init`.
+    with tempfile.TemporaryDirectory(prefix="hepsom-lhe-") as scratch:
+        path = Path(scratch, "events.lhe")
+        # Such weights of MadGraph's depend on the size of the part.
+        weights = write_slice(
+            survey.source, piece, path, unweighted=bool(sample.madgraph) and hard.strategy == 3
+        )
+        shower = LheShower(
+            settings, path, weights, survey.cross_section_fb, matching, sample.forced_decay, seed
+        )
+    is_normalised = sample.cross_section_fb or min(sample.branching.values(), default=1) < 1
+    if sample.decays_set_by_user(card.generation) and survey.cross_section_fb and not is_normalised:
+        for pdg_id in sorted(hard.undecayed):
+            if (share := shower.open_share(pdg_id)) < 0.999:
+                raise ConfigError(
+                    f"the card's Pythia settings leave {share:.3g} of the decays of particle {pdg_id} open, "
+                    "and the cross section of LHE events lacks that. Put the ratio of the whole event in "
+                    "`branching` (--branching)"
+                )
+    return shower
 
 
 def pythia_settings(generation: Generation, sample: Sample) -> tuple[str, ...]:
     """The user's come last, so that they win."""
+    if conflict := sample.why_settings_conflict(generation):
+        raise ConfigError(conflict)
     settings = [f"Beams:eCM = {generation.energy}"]
     if not generation.multiparton_interactions:
         settings.append("PartonLevel:MPI = off")
-    if sample.process in ("tw", "ttbar", "dijet") and not (generation.pythia or sample.pythia):
+    if sample.process in BUILT_IN and not (generation.pythia or sample.pythia):
         settings.append("Check:event = off")  # 4% of the time, spent on finding faults in untried settings
     if sample.process == "dijet":
         settings += ["HardQCD:all = on", f"PhaseSpace:pTHatMin = {sample.min_pt}"]
-    # These touch only tops that the hard process leaves undecayed.
-    return (*settings, *DECAY_SETTINGS[sample.top_decay], *generation.pythia, *sample.pythia)
+    if sample.process in SAMPLED_TOPS:
+        settings += DECAY_SETTINGS[sample.top_decay or "bqq"]
+    return (*settings, *generation.pythia, *sample.pythia)
 
 
 @functools.lru_cache(maxsize=8)

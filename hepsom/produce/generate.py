@@ -11,11 +11,13 @@ import numpy as np
 from hepsom.config.card import Card
 from hepsom.config.samples import Stream
 from hepsom.errors import ConfigError
+from hepsom.normalisation import combine_files, mean_by_events
 from hepsom.physics.selection import passes_preselection
-from hepsom.produce.partition import SIMULATION_VERSION, Partition
+from hepsom.produce.partition import Partition
 from hepsom.records import Jets
 from hepsom.store.folder import Folder
-from hepsom.store.manifest import Manifest, PartRecord
+from hepsom.store.manifest import Manifest, PartRecord, file_totals
+from hepsom.store.outdated import REVISION, SIMULATION_VERSION
 from hepsom.store.parts import find_part, read_part, write_part
 from hepsom.store.samples import physics_settings
 from hepsom.work import Progress, Task, cpu_seconds
@@ -47,11 +49,11 @@ class GenerationPlan:
             number = self._started_parts
             self._started_parts += 1
             self._started_events += events
-            found = find_part(self._folder.root, self._partition.file(number, events))
-            if found is None:
+            stored = find_part(self._folder.root, self._partition.file(number, events))
+            if stored is None:
                 call = functools.partial(_make_part, self._folder.root, self._partition, number, events)
                 return Task(f"generate-{self._label}", number, call)
-            self._note(number, found[1], len(_counted_rows(found[0], self._partition)))
+            self._note(number, stored[1], len(_counted_rows(stored[0], self._partition)))
             if self._started_parts % 2000 == 0:  # verifying that many takes some seconds
                 log.info("%s: checking stored parts, %d so far", self._label, self._started_parts)
         return None
@@ -73,19 +75,28 @@ class GenerationPlan:
                 break
             parts.append(part)
             missing -= jets
+        whole = [part for _, (part, _) in sorted(self._done.items())][: len(parts)]
+        notes = combine_files([file_totals(f"sample {self._label!r}", whole)], None).notes
+        # A gridpack or a Pythia setting may fix other beams than the card's.
+        energy = next((part.tally.energy for part in parts if part.tally.energy), card.generation.energy)
         self._folder.write_manifest(
             Manifest(
                 sample=name,
                 stream=stream,
                 physics=physics_settings(card, name),
                 lepton_filter=card.lepton_filter(name, stream),
-                cross_section_fb=_mean_cross_section(parts),
+                cross_section_fb=mean_by_events(
+                    [(part.tally.cross_section_fb, part.tally.generated) for part in parts]
+                ),
                 parts=parts,
+                notes=notes,
                 provenance={
                     "seed": card.seed,
                     "key": self._partition.key,
                     "filters": card.filters_jets(name),
                     "heaviest_filtered_weight": self._partition.heaviest_filtered_weight,
+                    "energy": energy,
+                    "revision": REVISION,
                     "simulation_version": SIMULATION_VERSION,
                     **{package: version(package) for package in ("pythia8mc", "fastjet")},
                 },
@@ -140,12 +151,3 @@ def _counted_rows(jets: Jets, partition: Partition) -> np.ndarray:
     if partition.stream == "selected":
         return np.arange(len(jets))
     return np.flatnonzero(passes_preselection(jets, partition.card.preselection))
-
-
-def _mean_cross_section(parts: list[PartRecord]) -> float | None:
-    known = [
-        (part.tally.cross_section_fb, part.tally.generated) for part in parts if part.tally.cross_section_fb
-    ]
-    return (
-        sum(value * events for value, events in known) / sum(events for _, events in known) if known else None
-    )

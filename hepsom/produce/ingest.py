@@ -9,18 +9,22 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from hepsom.config.card import Card
 from hepsom.errors import ConfigError, InputError, StoreError
-from hepsom.normalisation import FileTotals, combine_files
+from hepsom.generators.matching import choose_matching, with_multiplicities_of_all
+from hepsom.normalisation import NO_CROSS_SECTION, StatedProcess, combine_files, require_one_process
 from hepsom.produce.ingest_parts import write_parts
-from hepsom.produce.partition import SIMULATION_VERSION
 from hepsom.produce.preflight import check_programs
 from hepsom.readers.kinds import survey_file
 from hepsom.readers.sources import expand_sources, is_remote, stamp
 from hepsom.readers.survey import Slice, Survey
+from hepsom.records import Jets
 from hepsom.store.files import digest
 from hepsom.store.folder import Folder
-from hepsom.store.manifest import Manifest, PartRecord
+from hepsom.store.manifest import Manifest, PartRecord, file_totals
+from hepsom.store.outdated import REVISION, SIMULATION_VERSION
 from hepsom.store.parts import find_part
 from hepsom.store.samples import physics_settings, why_stale
 from hepsom.work import Plan, Progress, Task
@@ -75,7 +79,8 @@ class IngestPlan:
         # What the sample depends on beyond its physics settings, as far as is known without opening a file.
         stamps = [(source, stamp(source)) for source in self._sources]
         names = card.features.names, card.analysis.regions
-        self.key = digest([INGEST_VERSION, SIMULATION_VERSION, card.seed, names, stamps])
+        versions = INGEST_VERSION, SIMULATION_VERSION, REVISION
+        self.key = digest([versions, card.seed, names, stamps, sample.role == "data"])
 
     def survey_if_quick(self) -> None:
         # A survey reads only the header of a ROOT file.
@@ -97,8 +102,9 @@ class IngestPlan:
         if self._reading is None or self._stopped:
             return None
         for survey, files in self._reading:
-            if survey.source not in self._bad and self._needs_reading(list(files.values())):
-                arguments = self._folder.root, self._card, self._name, survey, files
+            if survey.source not in self._bad and self._needs_reading(survey, files):
+                brief = dataclasses.replace(survey, slices=[], slice_weights={})
+                arguments = self._folder.root, self._card, self._name, brief, files
                 return self._task("ingest", survey.source, write_parts, *arguments)
         return None
 
@@ -124,8 +130,6 @@ class IngestPlan:
         self._folder.write_manifest(manifest)
         # Otherwise the yields would go on coming from events generated earlier under this name.
         self._folder.manifest_file(self._name, "preselected").unlink(missing_ok=True)
-        for note in manifest.notes:
-            log.warning("%s: %s", self._name, note)
 
     @property
     def _stopped(self) -> bool:
@@ -157,14 +161,27 @@ class IngestPlan:
                 raise InputError(f"{problem}; make them separate samples")
             else:
                 distinct[survey.identity] = survey
-        self._surveys = {survey.source: survey for survey in distinct.values()}
+        surveys, sample = with_multiplicities_of_all(list(distinct.values())), self._card.sample(self._name)
+        if surveys and surveys[0].kind != "LHE" and sample.top_decay and sample.automatic_branching:
+            raise InputError(
+                f"the tops of {surveys[0].source} have decayed already; remove the sample's `top_decay`"
+            )
+        if len(energies := {survey.energy: survey.source for survey in surveys if survey.energy}) > 1:
+            listed = ", ".join(f"{source} is at {energy:g} GeV" for energy, source in energies.items())
+            raise InputError(f"{listed}; a sample has one collision energy")
+        for survey in surveys:
+            self._shower_settings(survey)  # refuses what cannot be showered
+        if not self._settings.combine and sample.role != "data":
+            require_one_process(
+                [StatedProcess(s.source, s.slices[-1].stop, s.cross_section_fb, s.content) for s in surveys]
+            )
+        self._surveys = {survey.source: survey for survey in surveys}
         self._reading = (task for survey in self._surveys.values() for task in self._share_out(survey))
 
     def _share_out(self, survey: Survey) -> Iterator[tuple[Survey, dict[Slice, str]]]:
         files = list(self._part_files(survey).items())
         size = math.ceil(len(files) / SEQUENTIAL_TASKS) if survey.sequential else 1
-        brief = dataclasses.replace(survey, slices=[])
-        return ((brief, dict(files[first : first + size])) for first in range(0, len(files), size))
+        return ((survey, dict(files[first : first + size])) for first in range(0, len(files), size))
 
     def _physics(self, survey: Survey) -> dict[str, Any]:
         """The card's settings for the steps that this kind of file has yet to go through."""
@@ -180,13 +197,27 @@ class IngestPlan:
             del physics["sample"]
         seed = self._card.seed if survey.kind in ("LHE", "HepMC") else None
         key = digest([INGEST_VERSION, SIMULATION_VERSION, seed, list(physics.values())])
-        file = digest([survey.identity, survey.columns, survey.cross_section_fb])
+        # What format 1 did not know enters a name only where it has an effect.
+        later = filter(None, [survey.options, self._shower_settings(survey)])
+        file = digest([survey.identity, survey.columns, survey.cross_section_fb, *later])
         return {s: Folder.part_file(self._name, key, f"{file}-{s.start}-{s.stop}") for s in survey.slices}
 
-    def _needs_reading(self, files: list[str]) -> bool:
-        self._parts |= {file: found[1] for file in files if (found := find_part(self._folder.root, file))}
-        self._written += [file for file in files if file not in self._parts]
-        return not all(file in self._parts for file in files)
+    def _shower_settings(self, survey: Survey) -> list[str]:
+        """What an LHE file gets beyond a plain shower."""
+        if survey.kind != "LHE":
+            return []
+        matching = choose_matching(self._card, self._name, survey)
+        top_decay = self._card.sample(self._name).top_decay
+        return [*(matching.settings if matching else ()), *([f"one top to {top_decay}"] if top_decay else ())]
+
+    def _needs_reading(self, survey: Survey, files: dict[Slice, str]) -> bool:
+        for piece, file in files.items():
+            stored = find_part(self._folder.root, file)
+            if stored is None:
+                self._written.append(file)
+            elif _is_sound(survey, piece, *stored):
+                self._parts[file] = stored[1]
+        return not all(file in self._parts for file in files.values())
 
     def _refuse_bad_files(self) -> None:
         nothing_left = not self._surveys.keys() - self._bad.keys()
@@ -212,19 +243,36 @@ class IngestPlan:
     def _manifest(self) -> Manifest:
         surveys = [survey for survey in self._surveys.values() if survey.source not in self._bad]
         parts = [[self._parts[file] for file in self._part_files(survey).values()] for survey in surveys]
-        totals = [_totals(survey, own) for survey, own in zip(surveys, parts, strict=True)]
+        sample, first = self._card.sample(self._name), surveys[0]
+        repeats: list[str] = []
+        if first.options.get("event_id"):
+            from hepsom.produce.repeats import without_repeated_events  # loads uproot
+
+            parts, repeats = without_repeated_events(self._folder.root, parts)
+        totals = [file_totals(survey.source, own) for survey, own in zip(surveys, parts, strict=True)]
+        if sample.role == "data" and not self._settings.combine and len(totals) > 1:
+            # Events that stand for data count as they are, whatever made them.
+            totals = [dataclasses.replace(file, cross_section_fb=None) for file in totals]
         combined = combine_files(totals, self._settings.combine)
         skipped = {source: str(self._bad[source]) for source in self._sources if source in self._bad}
         notes = [
             *dict.fromkeys(note for survey in surveys for note in survey.notes),
             *self._copies,
+            *repeats,
             *combined.notes,
+            *([] if combined.cross_section_fb else [NO_CROSS_SECTION]),
         ]
         notes += [f"Skipped, and left out of the normalisation: {reason}" for reason in skipped.values()]
-        return Manifest(
+        scores = {tag: first.columns[f"{tag}_score"] for tag in "bc" if f"{tag}_score" in first.columns}
+        facts = {
+            "energy": next((survey.energy for survey in surveys if survey.energy), None),
+            "scores": scores if first.kind == "NanoAOD" else None,
+            "simulation_version": SIMULATION_VERSION if first.kind in ("LHE", "HepMC") else None,
+        }
+        manifest = Manifest(
             sample=self._name,
             stream="selected",
-            physics=self._physics(surveys[0]),
+            physics=self._physics(first),
             cross_section_fb=combined.cross_section_fb,
             parts=[
                 part.model_copy(update={"weight_scale": scale})
@@ -235,15 +283,18 @@ class IngestPlan:
             provenance={
                 "key": self.key,
                 "seed": self._card.seed,
-                "kind": surveys[0].kind,
-                "taggable": surveys[0].taggable,
+                "kind": first.kind,
+                "taggable": first.taggable,
                 "files": [
                     {"path": f.source, "events": f.events, "cross_section_fb": f.cross_section_fb}
                     for f in totals
                 ],
                 "skipped": skipped,
+                "revision": REVISION,
+                **{name: value for name, value in facts.items() if value},
             },
         )
+        return manifest.model_copy(update={"notes": manifest.notes_for(sample)})
 
 
 class _NothingToDo:
@@ -279,8 +330,7 @@ def _whole_manifest(folder: Folder, card: Card, name: str) -> Manifest | None:
         return None
     if manifest is None or why_stale(card, manifest):
         return None
-    found = (find_part(folder.root, part.file) for part in manifest.parts)
-    pairs = zip(found, manifest.parts, strict=True)
+    pairs = ((find_part(folder.root, part.file), part) for part in manifest.parts)
     return manifest if all(stored and stored[1].checksum == part.checksum for stored, part in pairs) else None
 
 
@@ -292,16 +342,18 @@ def _difference(survey: Survey, first: Survey) -> str | None:
             return f"{one.source} lacks the Particle branch, which {other.source} has"
         if lacking := [name for key, name in other.columns.items() if key not in one.columns]:
             return f"{one.source} lacks {', '.join(lacking)}, which {other.source} has"
-    if survey.kind == "NanoAOD" and survey.columns != first.columns:
-        return f"{survey.source} and {first.source} have different taggers or kinds of MET"
+    if survey.kind == "NanoAOD" and (
+        survey.columns != first.columns
+        or any(survey.options.get(key) != first.options.get(key) for key in ("jet_mass", "event_id"))
+    ):
+        return f"{survey.source} and {first.source} have different taggers, weights, jets or kinds of MET"
     return None
 
 
-def _totals(survey: Survey, parts: list[PartRecord]) -> FileTotals:
-    return FileTotals(
-        source=survey.source,
-        events=sum(part.tally.generated for part in parts),
-        sum_weights=sum(part.tally.sum_weights for part in parts),
-        sum_squared_weights=sum(part.tally.sum_squared_weights for part in parts),
-        cross_section_fb=survey.cross_section_fb,
-    )
+def _is_sound(survey: Survey, piece: Slice, jets: Jets, part: PartRecord) -> bool:
+    """Format 1 stored NanoAOD's NaNs, and left the LHE events that Pythia lost out of the sums."""
+    if survey.kind == "NanoAOD":
+        return all(np.isfinite(values).all() for values in (*jets.columns.values(), *jets.subjets.values()))
+    if survey.kind == "LHE" and part.tally.energy is None:
+        return math.isclose(part.tally.sum_weights, survey.slice_weights[piece], rel_tol=1e-6)
+    return True

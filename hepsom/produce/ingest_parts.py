@@ -1,6 +1,5 @@
 """What a worker does with some slices of a user's file: read, reconstruct, store."""
 
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -63,11 +62,11 @@ def _delphes(survey: Survey, slices: Sequence[Slice], card: Card, name: str) -> 
     from hepsom.readers.delphes import read_delphes
 
     for piece in slices:
-        found, weights = [], []
-        for events in read_delphes(survey.source, piece, card.jets.hadron_min_pt):
-            found.append(reconstruct(events, card.jets))
+        jets, weights = [], []
+        for events in read_delphes(survey, piece, card.jets.hadron_min_pt):
+            jets.append(reconstruct(events, card.jets))
             weights.append(events.weight)
-        yield _from_slice_start(Jets.concatenate(found), piece), _tally(np.concatenate(weights), survey)
+        yield _from_slice_start(Jets.concatenate(jets), piece), _tally(np.concatenate(weights), survey)
 
 
 def _nanoaod(survey: Survey, slices: Sequence[Slice], card: Card, name: str) -> Parts:
@@ -75,11 +74,11 @@ def _nanoaod(survey: Survey, slices: Sequence[Slice], card: Card, name: str) -> 
     from hepsom.readers.root import open_root
 
     with blaming(survey.source), open_root(survey.source) as directory:
-        tree, sums = directory[TREE], sums_before_skim(directory, survey.columns)
+        tree, sums = directory[TREE], sums_before_skim(survey.source, directory, survey.columns.get("weight"))
         for piece in slices:
-            jets, weight = read_nanoaod(tree, survey.columns, piece.start, piece.stop, card.jets)
+            jets, weight = read_nanoaod(tree, survey, piece, card.jets)
             tally = _tally(weight, survey)
-            if sums and np.isfinite(tally.sum_squared_weights):
+            if sums:
                 share = len(weight) / tree.num_entries if tree.num_entries else 1
                 tally = tally.model_copy(
                     update={"sum_weights": sums[0] * share, "sum_squared_weights": sums[1] * share}
@@ -88,29 +87,22 @@ def _nanoaod(survey: Survey, slices: Sequence[Slice], card: Card, name: str) -> 
 
 
 def _lhe(survey: Survey, slices: Sequence[Slice], card: Card, name: str) -> Parts:
-    from hepsom.generators.processes import shower_lhe_file
+    from hepsom.generators.processes import shower_lhe
     from hepsom.produce.simulate import jets_of_records
-    from hepsom.readers.lhe import slice_text
 
-    def shower(path: Path, piece: Slice, seed: int, tallies: list[Tally]) -> Iterator[EventRecords]:
+    def shower(piece: Slice, seed: int, tallies: list[Tally]) -> Iterator[EventRecords]:
+        """A generator, so that only Pythia's errors are blamed on the file, and not the detector's."""
         try:
-            events = shower_lhe_file(card, name, path, piece.stop - piece.start, seed)
+            events = shower_lhe(card, name, survey, piece, seed)
             yield from events
         except ConfigError as error:
             raise InputError(f"{survey.source}, events {piece.start} to {piece.stop - 1}: {error}") from error
         tallies.append(events.tally())
 
     for piece in slices:
-        with tempfile.TemporaryDirectory(prefix="hepsom-lhe-") as scratch:
-            path, seed, tallies = (
-                Path(scratch, "events.lhe"),
-                _seed(card, survey) + piece.start,
-                list[Tally](),
-            )
-            with path.open("wb") as copy:
-                copy.writelines(slice_text(survey.source, piece))
-            jets = jets_of_records(shower(path, piece, seed, tallies), card, seed)
-        yield jets, tallies[0].model_copy(update={"cross_section_fb": survey.cross_section_fb})
+        seed, tallies = _seed(card, survey) + piece.start, list[Tally]()
+        jets = jets_of_records(shower(piece, seed, tallies), card, seed)
+        yield jets, tallies[0]
 
 
 def _hepmc(survey: Survey, slices: Sequence[Slice], card: Card, name: str) -> Parts:
@@ -122,7 +114,7 @@ def _hepmc(survey: Survey, slices: Sequence[Slice], card: Card, name: str) -> Pa
             weights.append(records.weight)
             yield records
 
-    for piece, batches in read_hepmc(survey.source, slices):
+    for piece, batches in read_hepmc(survey, slices):
         weights: list[np.ndarray] = []
         jets = jets_of_records(noting_weights(batches, weights), card, _seed(card, survey) + piece.start)
         yield _from_slice_start(jets, piece), _tally(np.concatenate(weights), survey)

@@ -13,7 +13,7 @@ from hepsom.config.keys import keyed_settings
 from hepsom.config.samples import Stream
 from hepsom.store.files import digest
 from hepsom.store.folder import Folder
-from hepsom.store.outdated import SIMULATION_VERSION
+from hepsom.store.outdated import REVISION, SIMULATION_VERSION, why_first_revision_erred
 from hepsom.store.samples import physics_settings
 
 # Small first parts keep all workers busy on a small sample; large later ones keep the files few.
@@ -40,6 +40,7 @@ class Partition:
                 "jet filter": card.filters_jets(self.sample) and generation.keep_after_shower_veto,
                 "lepton filter": cuts and [keyed_settings(cuts), generation.keep_after_lepton_veto],
                 "versions": [SIMULATION_VERSION, version("pythia8mc")],
+                **({"revision": REVISION} if why_first_revision_erred(card, self.sample) else {}),
             }
         )
 

@@ -53,8 +53,10 @@ def check_samples(card: Card, names: Iterable[str]) -> None:
 
 
 def check_programs(card: Card, name: str) -> None:
-    """Refuse a Pythia setting that it does not know, or a missing MadGraph or Delphes."""
+    """Refuse a Pythia setting that cannot be obeyed, a missing program, or a file that could run code."""
     sample = card.sample(name)
+    if conflict := sample.why_settings_conflict(card.generation):
+        raise ConfigError(f"samples.{name}: {conflict}")
     if settings := card.generation.pythia + sample.pythia:
         from hepsom.generators.pythia import Console, configured_pythia
 

@@ -1,15 +1,18 @@
 """Delphes' ROOT output: energy-flow objects, isolated leptons, MET and the generator's record."""
 
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from hepsom.config.inputs import FileInput
+from hepsom.errors import InputError
+from hepsom.normalisation import nominal_weight, stated_fb
 from hepsom.physics import kinematics
 from hepsom.readers.particles import four_momenta, merge_collections
 from hepsom.readers.root import open_root, read_jagged, require_branches, root_identity
-from hepsom.readers.survey import Slice, Survey, blaming, slices_of, stated_fb
+from hepsom.readers.survey import EVENTS_INSPECTED, Slice, Survey, blaming, inspect_showered, slices_of
 from hepsom.records import DetectedEvents, EventRecords, Particles, owners, rows_of_groups
 
 TREE = "Delphes"
@@ -20,33 +23,63 @@ CHARGED_LEAVES = ("PT", "Eta", "Phi", "Mass")
 NEUTRAL_LEAVES = ("ET", "Eta", "Phi")
 LEPTON_LEAVES = ("PT", "Eta", "Phi", "Charge")
 TRUTH_LEAVES = ("PID", "M1", "PT", "Eta", "Phi")
+# Enough to meet an event that merging vetoed, and few enough for a running sum in single precision.
+WEIGHTS_INSPECTED = 200
 
 
-def survey_delphes(source: str, directory: Any, settings: FileInput | None = None) -> Survey:
+def survey_delphes(source: str, directory: Any, settings: FileInput) -> Survey:
     tree = DelphesTree(directory[TREE], source)
+    if not tree.entries:
+        return Survey(source, "Delphes", root_identity(directory), [])
     notes = (
         [] if tree.has_truth else ["Delphes files with no Particle branch give jets that cannot be tagged."]
     )
-    stated = tree.cross_section_fb()
-    slices = slices_of(tree.entries, LEAST_EVENTS, MOST_EVENTS)
+    stated, options = tree.cross_section_fb(), {}
+    weights = tree.first_weights()
+    summed = tree.summed_columns(weights)
+    if not weights[:, summed].all():
+        stated = None  # it counts the events that merging vetoed
+        if not settings.weight:
+            raise InputError(
+                f"{source} comes from MadGraph's shower with jet merging, and does not name its weights. "
+                "Ingest the HepMC file. Or give the place of the central Weight_MERGING in that file's list, "
+                "from 0, with --weight NUMBER, and the matched cross section with --cross-section-fb"
+            )
+    if settings.weight:
+        numbers = [str(column) for column in range(weights.shape[1])]
+        chosen = nominal_weight(source, numbers, settings.weight, all_are_weights=True)
+        options["weight"] = None if chosen is None else int(chosen)
+    elif summed and summed[0]:
+        options["weight"] = summed[0]
+        notes.append(
+            f"Event.Weight is a variation, so Weight[{summed[0]}] is used: it adds up to the cross section."
+        )
+    particles = tree.first_particles()
+    energy, content = inspect_showered(source, particles) if particles else (None, {})
     return Survey(
         source,
         "Delphes",
         root_identity(directory),
-        slices,
+        slices_of(tree.entries, LEAST_EVENTS, MOST_EVENTS),
         stated,
         taggable=tree.has_truth,
         notes=notes,
+        energy=energy,
+        content=content,
+        options=options,
     )
 
 
-def read_delphes(source: str, piece: Slice, hadron_min_pt: float) -> Iterator[DetectedEvents]:
-    with blaming(source), open_root(source) as directory:
-        tree = DelphesTree(directory[TREE], source)
+def read_delphes(survey: Survey, piece: Slice, hadron_min_pt: float) -> Iterator[DetectedEvents]:
+    with blaming(survey.source), open_root(survey.source) as directory:
+        tree = DelphesTree(directory[TREE], survey.source)
         for first in range(piece.start, piece.stop, BATCH_EVENTS):
             events = tree.read(first, min(first + BATCH_EVENTS, piece.stop), hadron_min_pt)
             if not np.isfinite(events.objects.momentum).all():
                 raise ValueError("an energy-flow object has a NaN or infinite momentum")
+            if "weight" in survey.options:
+                weight = tree.listed_weight(survey.options["weight"], range(first, first + len(events.event)))
+                events = dataclasses.replace(events, weight=weight)
             yield events
 
 
@@ -78,10 +111,48 @@ class DelphesTree:
 
     def cross_section_fb(self) -> float | None:
         """The last event's, since generators write a running estimate."""
-        if "Event.CrossSection" not in self._branches or not self.entries:
-            return None
-        _, stated = read_jagged(self._branches["Event.CrossSection"], self.entries - 1, self.entries)
-        return stated_fb(stated[0]) if len(stated) else None
+        last = range(self.entries - 1, self.entries)
+        value, error = (
+            self._one_an_event(leaf, last)[0] if leaf in self._branches else None
+            for leaf in ("Event.CrossSection", "Event.CrossSectionError")
+        )
+        return stated_fb(value, error) if value else None
+
+    def first_weights(self) -> np.ndarray:
+        """The first events' lists of weights, one row each. Delphes drops their names."""
+        if "Weight.Weight" not in self._branches:
+            return np.ones((1, 0))
+        offsets, values = self._read("Weight", ("Weight",), range(min(self.entries, WEIGHTS_INSPECTED)))
+        counts = np.diff(offsets)
+        return values.reshape(len(counts), counts[0]) if (counts == counts[0]).all() else np.ones((1, 0))
+
+    def summed_columns(self, weights: np.ndarray) -> list[int]:
+        """The weights of which the stated cross section is a running sum, as MadGraph's shower writes it."""
+        if "Event.CrossSection" not in self._branches or len(weights) < 3:
+            return []
+        steps = np.diff(self._one_an_event("Event.CrossSection", range(len(weights))), prepend=0)
+        columns = []
+        for column, weight in enumerate(weights.T):
+            ratio = steps[weight != 0] / weight[weight != 0]
+            if len(ratio) > 2 and ratio[0] > 0 and np.allclose(ratio, ratio[0], rtol=1e-3, atol=0):
+                columns.append(column)
+        return columns
+
+    def listed_weight(self, column: int | None, entries: range) -> np.ndarray:
+        if column is None:
+            return np.ones(len(entries))
+        offsets, values = self._read("Weight", ("Weight",), entries)
+        if np.any(np.diff(offsets) <= column):
+            raise ValueError(f"some events lack Weight[{column}]")
+        return values[offsets[:-1] + column].astype(np.float64)
+
+    def first_particles(self) -> list[tuple[np.ndarray, ...]]:
+        """The PDG ids, status codes and energies in each of the first events, if the file has them."""
+        leaves = ("PID", "Status", "E")
+        if not all(f"Particle.{leaf}" in self._branches for leaf in leaves):
+            return []
+        offsets, *columns = self._read("Particle", leaves, range(min(self.entries, EVENTS_INSPECTED)))
+        return list(zip(*(np.split(values, offsets[1:-1]) for values in columns), strict=True))
 
     def read(self, start: int, stop: int, hadron_min_pt: float | None = None) -> DetectedEvents:
         """Entries start:stop, numbered as in the file. With no `hadron_min_pt` the truth is not read."""

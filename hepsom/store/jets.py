@@ -19,6 +19,12 @@ def read_sample_part(root: Path, part: PartRecord, first_event: int) -> Jets:
             f"{root / part.file} is not the part that its sample recorded. "
             "Repeat the `hepsom run`, `generate` or `ingest` that made the sample"
         )
+    if part.repeated_rows:
+        repeated = np.unique(jets.columns["event"][list(part.repeated_rows)])
+        jets = jets.take(np.delete(np.arange(len(jets)), part.repeated_rows))
+        jets = jets.with_columns(
+            event=jets.columns["event"] - np.searchsorted(repeated, jets.columns["event"])
+        )
     if part.rows < len(jets):
         jets = jets.take(np.arange(part.rows))
     event, weight = jets.columns["event"], jets.columns["weight"]

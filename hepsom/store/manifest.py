@@ -1,19 +1,36 @@
 """What a finished sample is made of."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer
 
-from hepsom.config.samples import Stream
+from hepsom.config.samples import Sample, Stream
 from hepsom.config.simulation import Preselection
+from hepsom.normalisation import NO_CROSS_SECTION, FileTotals, mean_by_events
 
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
-class Tally(Record):
+class _Growing(Record):
+    """Fields that format 1 lacked are written only where they are used, so that its digests still hold."""
+
+    LATER_FIELDS: ClassVar[tuple[str, ...]]
+
+    @model_serializer(mode="wrap")
+    def _without_unused(self, dump: SerializerFunctionWrapHandler) -> Any:
+        return {name: value for name, value in dump(self).items() if value or name not in self.LATER_FIELDS}
+
+
+class Tally(_Growing):
     """What went into a part. Events that a filter dropped count as generated."""
+
+    LATER_FIELDS = (
+        *("energy", "lost_events", "lost_weight", "lost_reason"),
+        *("merging", "unmerged_sum_weights", "unmerged_cross_section_fb"),
+    )
 
     generated: int
     sum_weights: float
@@ -21,9 +38,21 @@ class Tally(Record):
     cross_section_fb: float | None
     """As generated, or as the file states it. None for data."""
     cpu_seconds: float = 0
+    energy: float | None = None
+    """Of the collisions that Pythia made or showered, in GeV."""
+    lost_events: int = 0
+    """Those that Pythia gave up on, for `lost_reason`. The sizes of their weights add up to `lost_weight`."""
+    lost_weight: float = 0
+    lost_reason: str = ""
+    merging: str = ""
+    """The scheme and scale, if jets were merged. The sums and the cross section are then those after it."""
+    unmerged_sum_weights: float = 0
+    unmerged_cross_section_fb: float | None = None
 
 
-class PartRecord(Record):
+class PartRecord(_Growing):
+    LATER_FIELDS = ("repeated_rows",)
+
     file: str
     """Relative to the output folder."""
     checksum: str
@@ -32,6 +61,34 @@ class PartRecord(Record):
     tally: Tally
     weight_scale: float = 1
     """Multiplies the part's weights and their sum, to put files of different normalisation on one footing."""
+    repeated_rows: tuple[int, ...] = ()
+    """Stored jets of real events that the sample holds already. They count in neither `rows` nor `tally`."""
+
+
+def file_totals(source: str, parts: Sequence[PartRecord]) -> FileTotals:
+    """Of the parts of one file, or of one generated stream."""
+    tallies = [part.tally for part in parts]
+
+    def total(name: str) -> Any:
+        return sum(getattr(tally, name) for tally in tallies)
+
+    merging = next((tally.merging for tally in tallies if tally.merging), "")
+    unmerged = mean_by_events([(tally.unmerged_cross_section_fb, tally.generated) for tally in tallies])
+    estimates = [(tally.cross_section_fb, tally.generated) for tally in tallies]
+    if merging and unmerged and total("unmerged_sum_weights"):
+        estimates = [(unmerged * total("sum_weights") / total("unmerged_sum_weights"), 1)]
+    return FileTotals(
+        source=source,
+        events=total("generated"),
+        sum_weights=total("sum_weights"),
+        sum_squared_weights=total("sum_squared_weights"),
+        cross_section_fb=estimates[0][0] if len(dict(estimates)) == 1 else mean_by_events(estimates),
+        lost_events=total("lost_events"),
+        lost_weight=total("lost_weight"),
+        lost_reason=next((tally.lost_reason for tally in tallies if tally.lost_events), ""),
+        merging=merging,
+        unmerged_cross_section_fb=unmerged,
+    )
 
 
 class Manifest(Record):
@@ -49,6 +106,11 @@ class Manifest(Record):
     """What a reader of the results must know, such as files that were skipped."""
     provenance: dict[str, Any] = Field(default_factory=dict)
     """Seeds, input files and program versions."""
+
+    def notes_for(self, sample: Sample) -> list[str]:
+        """The notes that still apply: a stored sample's role and cross section can change."""
+        needs_none = sample.cross_section_fb or sample.role == "data"
+        return [note for note in self.notes if not (needs_none and note == NO_CROSS_SECTION)]
 
     @property
     def generated(self) -> int:

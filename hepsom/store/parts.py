@@ -58,7 +58,9 @@ def read_part(root: Path, file: str) -> tuple[Jets, PartRecord]:
         raise StoreError(f"the part {path} has format {group.attrs['format']}; upgrade hepsom")
     subjets = _read_table(group, "subjets") if "subjets/zarr.json" in members else {}
     jets = Jets(_read_table(group, "jets"), subjets)
-    tally = Tally.model_validate({name: group.attrs[name] for name in Tally.model_fields})
+    tally = Tally.model_validate(
+        {name: group.attrs[name] for name in Tally.model_fields if name in group.attrs}
+    )
     return jets, PartRecord(file=file, checksum=_content_checksum(members), rows=len(jets), tally=tally)
 
 

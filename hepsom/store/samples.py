@@ -16,7 +16,7 @@ from hepsom.store.outdated import why_outdated
 NOT_PHYSICS = {
     "sample": {
         *("role", "label", "enabled", "filtered", "branching", "cross_section_fb", "uncertainty"),
-        *("events", "jets", "preselected_jets"),
+        *("automatic_branching", "events", "jets", "preselected_jets"),
     },
     "generation": {"filters", "keep_after_shower_veto", "keep_after_lepton_veto", "part_events"},
 }
@@ -33,8 +33,9 @@ def requested_streams(card: Card, name: str) -> list[Stream]:
 
 def physics_settings(card: Card, name: str) -> dict[str, Any]:
     """The settings that decide the distribution of a sample's stored jets."""
+    sample = card.sample(name)
     return {
-        "sample": keyed_settings(card.sample(name), NOT_PHYSICS["sample"]),
+        "sample": keyed_settings(sample, NOT_PHYSICS["sample"]) | {"top_decay": sample.keyed_top_decay},
         "generation": keyed_settings(card.generation, NOT_PHYSICS["generation"]),
         "detector": keyed_settings(card.detector),
         "jets": keyed_settings(card.jets),

@@ -19,14 +19,16 @@ import pyhepmc
 import uproot
 
 from hepsom.config.card import load_card
+from hepsom.config.inputs import FileInput
 from hepsom.generators.delphes import find_delphes
 from hepsom.generators.madgraph import madgraph_events
-from hepsom.generators.processes import shower_lhe_file, shower_process
+from hepsom.generators.processes import shower_lhe, shower_process
 from hepsom.generators.programs import environment_for
 from hepsom.physics import kinematics
 from hepsom.physics.jets import reconstruct
 from hepsom.produce.simulate import jets_of_records
 from hepsom.readers.delphes import DelphesTree
+from hepsom.readers.lhe import survey_lhe
 from hepsom.records import EventRecords
 from hepsom.store.parts import write_part
 from hepsom.work import cpu_seconds
@@ -73,8 +75,9 @@ def run_chain(name: str, events: int, scratch: Path) -> Counter[str]:
     with madgraph_events(CHAIN.sample(name).madgraph, 13000, events, seed=1) as packed:
         lhe.write_bytes(gzip.decompress(packed.read_bytes()))
     watch.charge("MadGraph")
+    survey = survey_lhe(str(lhe), CHAIN, FileInput(files=(str(lhe),)))
     with pyhepmc.io.WriterAscii(str(hepmc)) as writer:
-        for records in shower_lhe_file(CHAIN, name, lhe, events, seed=1):
+        for records in shower_lhe(CHAIN, name, survey, survey.slices[0]._replace(stop=events), seed=1):
             watch.charge("Pythia")
             write_hepmc(writer, records)
             watch.charge("HepMC")

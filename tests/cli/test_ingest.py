@@ -47,7 +47,7 @@ def test_ingest_replaces_a_cards_sample_and_keeps_only_its_role_and_label(tmp_pa
     }
     assert found == {"tw_hbb": (12, pytest.approx(32.78165), 1), "new": (12, 7, 0.5)}
     sample = card.samples["tw_hbb"]
-    assert (sample.role, sample.label, sample.top_decay) == ("signal", "tW, H -> bb (2A)", "bqq")
+    assert (sample.role, sample.label, sample.top_decay) == ("signal", "tW, H -> bb (2A)", None)
     assert (sample.input.files, card.samples["new"].role) == ((str(DELPHES),), "background")
     assert card.samples["qcd"] == load_card("quick").samples["qcd"]
 

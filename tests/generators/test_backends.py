@@ -11,6 +11,7 @@ import pytest
 
 from hepsom.config.card import load_card
 from hepsom.config.inputs import DelphesProgram, MadGraphProcess
+from hepsom.config.samples import Sample
 from hepsom.errors import ConfigError
 from hepsom.generators import delphes
 from hepsom.generators.madgraph import find_madgraph, madgraph_events
@@ -41,7 +42,8 @@ def stock_card():
 @pytest.fixture
 def madgraph_home(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    return or_skip(find_madgraph, MadGraphProcess(gridpack="any")).resolve().parent.parent
+    plain = MadGraphProcess(process_card=str(CONFIGS / "madgraph" / "ttbar.mg5"))
+    return or_skip(find_madgraph, plain).resolve().parent.parent
 
 
 @pytest.mark.parametrize(
@@ -122,7 +124,8 @@ def test_delphes_keeps_numbers_and_weights_and_follows_its_seed(stock_card, show
 
 
 @pytest.mark.external
-def test_delphes_takes_a_users_card_and_production_vertices(stock_card, tmp_path):
+def test_delphes_takes_a_users_card_and_production_vertices(stock_card, tmp_path, monkeypatch):
+    monkeypatch.setenv("HEPSOM_TRUSTED", str(tmp_path))
     shutil.copy(stock_card, tmp_path / "base.tcl")
     (tmp_path / "my card.tcl").write_text("source base.tcl\n")
     # Muons, from the centre and from outside the tracker.
@@ -158,7 +161,8 @@ def lhe_events(process, seed):
 
 
 @pytest.mark.external
-def test_a_users_model_parameters_and_gridpack(madgraph_home, tmp_path):
+def test_a_users_model_parameters_and_gridpack(madgraph_home, tmp_path, monkeypatch):
+    monkeypatch.setenv("HEPSOM_TRUSTED", str(tmp_path))
     model = shutil.copytree(madgraph_home / "models" / "sm", tmp_path / "my-model 2")
     (tmp_path / "pair.mg5").write_text("generate u u~ > t t~ QED=0\n")
     before = sorted(model.rglob("*"))
@@ -177,3 +181,17 @@ def test_a_users_model_parameters_and_gridpack(madgraph_home, tmp_path):
 
     with pytest.raises(ConfigError, match="invalid set command ptjj"):
         lhe_events(MadGraphProcess(**card, settings={"ptjj": 3}), seed=1)
+
+
+@pytest.mark.external
+def test_madgraphs_jet_multiplicities_are_merged(madgraph_home, tmp_path):
+    (tmp_path / "pair.mg5").write_text("generate u u~ > t t~\nadd process u u~ > t t~ g\n")
+    sample = Sample(process="madgraph", madgraph=MadGraphProcess(process_card=str(tmp_path / "pair.mg5")))
+    card = load_card("paper", ["generation.multiparton_interactions=false"], {"pair": sample})
+    _, tally = simulate(card, "pair", "selected", 400, seed=1)
+    # MadGraph gives 18,289 fb for the pair alone. Initial-state gluons have no matrix element here.
+    assert tally.unmerged_cross_section_fb == pytest.approx(23_288, rel=0.05)
+    assert (tally.merging, tally.cross_section_fb) == (
+        "MLM merging at 45 GeV",
+        pytest.approx(18_289, rel=0.2),
+    )

@@ -7,7 +7,13 @@ import pytest
 import uproot
 
 from hepsom.errors import ConfigError, InputError
-from hepsom.normalisation import FileTotals, combine_files
+from hepsom.normalisation import (
+    NO_CROSS_SECTION,
+    FileTotals,
+    StatedProcess,
+    combine_files,
+    require_one_process,
+)
 from hepsom.produce import ingest as ingest_stage
 from hepsom.produce.ingest import ingest_plan
 from hepsom.readers import delphes
@@ -150,11 +156,10 @@ def test_runs_of_one_process_average_by_events_whatever_their_weights_mean():
     assert (unlike.cross_section_fb, unlike.weight_scales) == (100, pytest.approx([1, 4]))
 
 
-def test_files_that_disagree_have_no_cross_section_until_told_how_to_combine():
+def test_files_that_disagree_are_refused_until_told_how_to_combine():
+    with pytest.raises(InputError, match=r"b states 20 fb, but a states 100 fb\. Set `combine`"):
+        require_one_process([StatedProcess("a", 1000, 100, {}), StatedProcess("b", 3000, 20, {})])
     files = [totals(1000, 1, 100), totals(3000, 1, 20)]
-    unknown = combine_files(files, None)
-    assert unknown.cross_section_fb is None
-    assert "from 20 to 100 fb" in unknown.notes[0]
     assert combine_files(files, "mean").cross_section_fb == 40
     summed = combine_files(files, "sum")
     weights = np.multiply([1000, 3000], summed.weight_scales)
@@ -173,3 +178,19 @@ def test_a_delphes_sample_is_stale_only_if_the_jet_settings_change(tmp_path):
     unrelated = card_for(DELPHES, "detector.field=2", "generation.multiparton_interactions=false")
     assert why_stale(unrelated, manifest) is None
     assert "jets.min_pt" in why_stale(card_for(DELPHES, "jets.min_pt=300"), manifest)
+
+
+@pytest.mark.parametrize(
+    ("setting", "asks"), [("role=signal", True), ("role=data", False), ("cross_section_fb=10", False)]
+)
+def test_a_cross_section_is_asked_for_only_where_one_is_needed(tmp_path, caplog, setting, asks):
+    files = tables(tmp_path, 1)
+    _, manifest = ingest(tmp_path / "out", files, FEATURES, f"samples.mine.{setting}")
+    assert manifest.notes == [NO_CROSS_SECTION] * asks
+    assert manifest.notes_for(card_for(files, "samples.mine.cross_section_fb=3").sample("mine")) == []
+    assert not caplog.records  # the command prints the notes
+
+
+def test_top_decay_is_refused_for_showered_files(tmp_path):
+    with pytest.raises(InputError, match="decayed already; remove the sample's `top_decay`"):
+        ingest(tmp_path, DELPHES, "samples.mine.top_decay=cbb")

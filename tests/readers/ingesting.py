@@ -6,6 +6,7 @@ from hepsom.config.card import load_card
 from hepsom.config.inputs import FileInput
 from hepsom.config.samples import Sample
 from hepsom.produce.ingest import ingest_plan
+from hepsom.readers.kinds import survey_file
 from hepsom.store.folder import Folder
 from hepsom.store.jets import read_jets
 
@@ -13,12 +14,25 @@ DATA = Path(__file__).parent.parent / "data"
 DELPHES = DATA / "delphes_tw_sm.root"
 DELPHES_NO_TRUTH = DATA / "delphes_tw_tch_no_truth.root"
 LHE = DATA / "tw_madspin.lhe.gz"
+EVENT_FILES = DATA / "events"
+# Every event gives a jet, so each weight can be seen.
+LOOSE = (
+    "generation.multiparton_interactions=false",
+    "jets.min_pt=100",
+    "jets.min_mass=0",
+    "jets.max_mass=1000",
+)
 
 
 def card_for(files, *overrides, **settings):
     files = files if isinstance(files, list) else [files]
     sample = Sample(process="files", input=FileInput(files=tuple(map(str, files)), **settings))
     return load_card("paper", overrides, {"mine": sample})
+
+
+def survey_of(path, *overrides, **settings):
+    card = card_for(path, *overrides, **settings)
+    return survey_file(str(path), card, card.sample("mine").input)
 
 
 def run_plan(plan):

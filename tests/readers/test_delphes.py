@@ -13,7 +13,7 @@ from hepsom.errors import ConfigError, InputError
 from hepsom.readers import delphes
 from hepsom.readers.survey import Slice
 from hepsom.records import BOTTOM, UNKNOWN_FLAVOUR
-from tests.readers.ingesting import DELPHES, DELPHES_NO_TRUTH, ingest
+from tests.readers.ingesting import DELPHES, DELPHES_NO_TRUTH, ingest, survey_of
 
 
 def leaves_of(path):
@@ -55,7 +55,7 @@ def test_the_expected_jets_however_the_file_is_cut(tmp_path, monkeypatch, path, 
 
 def test_leptons_and_met_are_the_files():
     leaves = leaves_of(DELPHES_NO_TRUTH)
-    (events,) = delphes.read_delphes(str(DELPHES_NO_TRUTH), Slice(0, 60), 5)
+    (events,) = delphes.read_delphes(survey_of(DELPHES_NO_TRUTH), Slice(0, 60), 5)
     muons = np.abs(events.leptons.code) == 13
     np.testing.assert_allclose(np.hypot(*events.leptons.momentum[muons, :2].T), ak.flatten(leaves["Muon.PT"]))
     assert list(events.leptons.code[muons]) == list(-13 * ak.flatten(leaves["Muon.Charge"]))
@@ -109,3 +109,45 @@ def test_a_root_address_goes_through_uproot(tmp_path, monkeypatch):
     jets, manifest = ingest(tmp_path, address)
     assert_expected(jets, DELPHES)
     assert manifest.provenance["files"][0]["path"] == address
+
+
+def one_an_event(values):
+    return ak.unflatten(np.array(values, dtype=np.float32), 1)
+
+
+def test_the_default_of_delphes_lhe_reader_is_no_cross_section(tmp_path):
+    leaves = leaves_of(DELPHES) | {"Event.CrossSection": one_an_event([1] * 12)}
+    leaves.pop("Event.CrossSectionError", None)
+    assert survey_of(write_leaves(tmp_path / "default.root", leaves)).cross_section_fb is None
+
+
+def test_beams_and_hadronisation_are_checked(tmp_path):
+    leaves = leaves_of(DELPHES)
+    place = ak.local_index(leaves["Particle.PID"])
+    leaves |= {"Particle.Status": ak.where(place < 2, 4, 2), "Particle.E": ak.full_like(place, 4000)}
+    assert survey_of(write_leaves(tmp_path / "lower.root", leaves)).energy == 8000
+    leaves["Particle.Status"] = ak.where(place < 2, 4, 1)
+    with pytest.raises(InputError, match=r"partons\.root holds events that are not hadronised"):
+        survey_of(write_leaves(tmp_path / "partons.root", leaves))
+
+
+def test_the_nominal_weight_is_the_one_that_madgraphs_shower_adds_up(tmp_path):
+    nominal, variation = np.linspace(1, 2, 12), np.linspace(3, 1, 12)
+
+    def file(name, listed):
+        weights = ak.from_regular(np.column_stack(listed).astype(np.float32))
+        changes = {
+            "Event.Weight": one_an_event(listed[0]),
+            "Event.CrossSection": one_an_event(nominal.cumsum()),
+        }
+        return write_leaves(tmp_path / name, leaves_of(DELPHES) | changes | {"Weight.Weight": weights})
+
+    jets, manifest = ingest(tmp_path / "out", file("sorted.root", [variation, nominal]))
+    np.testing.assert_allclose(jets.columns["weight"], nominal[jets.columns["event"]], rtol=1e-6)
+    assert manifest.cross_section_fb == pytest.approx(18_000)
+
+    merged = file("merged.root", [variation, nominal * (np.arange(12) % 2)])
+    with pytest.raises(InputError, match=r"jet merging.*--weight NUMBER"):
+        survey_of(merged)
+    _, manifest = ingest(tmp_path / "out", merged, weight="1")
+    assert (manifest.sum_weights, manifest.cross_section_fb) == (pytest.approx(nominal[1::2].sum()), None)
