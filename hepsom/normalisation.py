@@ -11,7 +11,8 @@ from hepsom.errors import InputError
 FB_PER_PB = 1000
 # Two estimates of one cross section agree within this, plus their statistical errors.
 TOLERANCE = 0.05
-MOST_LOST_SHARE = 0.02
+# Losses are refused if they pass both. A few heavy events, such as filters make, are chance.
+MOST_LOST_WEIGHT, MOST_LOST_EVENTS = 0.02, 0.002
 # A merged cross section comes from the share of events that survive, so it needs enough of them.
 LEAST_MERGED_EVENTS, MOST_MERGED_ERROR = 100, 0.2
 # With fewer events, a particle may be in all of one file's and none of another's by chance.
@@ -217,8 +218,9 @@ def _check_losses(files: Sequence[FileTotals], scales: Sequence[float]) -> list[
         for name in ("lost_weight", "sum_weights")
     )
     events, share = sum(file.events for file in files), lost / max(abs(total), lost) if lost else 0
-    loss = f"{sum(file.lost_events for file in lossy):,} of {events:,} events, {share:.2%} of the weight"
-    if share > MOST_LOST_SHARE + 1 / events:
+    count = sum(file.lost_events for file in lossy)
+    loss = f"{count:,} of {events:,} events, {share:.2%} of the weight"
+    if share > MOST_LOST_WEIGHT and count > 1 + MOST_LOST_EVENTS * events:
         raise InputError(
             f"{lossy[0].source}: Pythia failed on {loss}: {lossy[0].lost_reason}. Declare any new particles "
             "and their decays, in the file's header or in the sample's `pythia` settings"

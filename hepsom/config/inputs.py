@@ -1,5 +1,6 @@
 """Card settings for users' files and for the external programs."""
 
+import contextlib
 import hashlib
 import re
 from pathlib import Path
@@ -117,6 +118,8 @@ def _anchor_steering_file(section: Table, key: str, folder: Path) -> None:
     path = Path(_anchor(section[key], folder)).resolve()
     # MadGraph leaves caches in a model's folder; only its sources and restrictions define it.
     files = sorted([*path.glob("*.py"), *path.glob("*.dat")]) if key == "model" else [path]
+    if key == "card":
+        files = _with_sourced_files(path)
     if not files:
         raise ConfigError(f"model: {path} is not a folder that holds a UFO model")
     checksum = hashlib.sha256()
@@ -128,3 +131,14 @@ def _anchor_steering_file(section: Table, key: str, folder: Path) -> None:
             raise ConfigError(f"{key}: cannot read {file}: {error.strerror}") from error
     section[key] = str(path)
     section["checksums"] = _subtable(section, "checksums") | {key: checksum.hexdigest()[:16]}
+
+
+def _with_sourced_files(card: Path) -> list[Path]:
+    """A Delphes card and the files that it reads in, which Delphes looks for beside it."""
+    files = [card]
+    for file in files:
+        with contextlib.suppress(OSError):  # reported when its checksum is taken
+            names = re.findall(r"^\s*source\s+\"?([^\s\"]+)", file.read_text(errors="replace"), re.MULTILINE)
+            sourced = dict.fromkeys((card.parent / name).resolve() for name in names)
+            files += [path for path in sourced if path.is_file() and path not in files]
+    return files

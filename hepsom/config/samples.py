@@ -39,7 +39,7 @@ TOP_DECAY_CHAINS: dict[TopDecay, tuple[int, ...]] = {
 SAME_RATIO = 0.1  # published values of one branching ratio differ by less
 CORRECTION_NAME = re.compile(r"k|k_.*|.*(k_?fac|nlo|eff|filter|scale|lumi|trigger).*|(.*_)?sf", re.IGNORECASE)
 DECAY_NAME = re.compile(r"(.*_)?(br|bf|[whzt])(_.*)?|.*(branch|decay|_to_|lep|had).*", re.IGNORECASE)
-DECAY_SETTING = re.compile(r"-?(\d+):(on(mode|if|pos|neg)|off|\w*channel|maydecay|rescalebr|all|new|\d+:).*")
+DECAY_SETTING = re.compile(r"(\d+):(on(mode|if|pos|neg)|off|\w*channel|maydecay|rescalebr|all|new|\d).*")
 # Format 1 stored every setting of a sample, and had no `automatic_branching`.
 STORED_IN_FORMAT_1 = {"role", "label", "enabled", "min_pt", "top_decay", "leptons", "pythia", "filtered"}
 

@@ -20,6 +20,8 @@ RESERVED_SETTINGS = {
 
 def split_setting(setting: str) -> tuple[str, str]:
     """A Pythia setting's name, in lower case, and its value. A comment has neither."""
+    if particle := re.match(r"\s*(\d+)[\s:=]+(\w+)[\s:=]*(\S*)", setting):
+        return f"{int(particle[1])}:{particle[2].lower()}", particle[3]
     match = re.match(r"\s*([A-Za-z0-9][^\s=]*?)(?:\+?=|\s|$)[\s=]*(\S*)", setting)
     return (re.sub(r"^(\w+):+", r"\1:", match[1]).lower(), match[2]) if match else ("", "")
 

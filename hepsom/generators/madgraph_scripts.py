@@ -45,8 +45,8 @@ PLAIN_COMMAND = re.compile(
     rf"(define|generate|add process) {PLAIN_PROCESS}|set ({PHYSICS_OPTIONS}) [\w~ ]+|"
     r"import model [\w/.+-]+( --?(modelname|noprefix))*"
 )
-CODE_SETTING = re.compile(r"custom_fcts|bias_module|boost_event|_flag|run_tag|systematics_")
-PLAIN_VALUE = re.compile(r"[A-Za-z]\w*|([-+*/.,:\d {}\[\]eEd]|True|False|['\"]default['\"])+")
+CODE_SETTING = re.compile(r"custom_fcts|bias_module|boost_event|_flag")
+PLAIN_VALUE = re.compile(r"[A-Za-z]\w*|(?!.*\.\.)([-+*/.,:\d {}\[\]eEd]|True|False|['\"]default['\"])+")
 PLAIN_PARAMETER = re.compile(r"((block|decay|xsection) [\w .=+-]*|[-+.\d][\w .+-]*)?", re.IGNORECASE)
 
 

@@ -40,7 +40,7 @@ def _cone_jets(
     jets: np.ndarray,
 ) -> int:
     """Grow each jet as anti-kT would, by adding the nearest free parton to the hardest one."""
-    count, found = len(partons), 0
+    count, n_jets = len(partons), 0
     for i in range(count):
         work[i, PT] = math.sqrt(partons[i, 0] ** 2 + partons[i, 1] ** 2)
         work[i, RAPIDITY] = _rapidity(partons[i, 2], partons[i, 3])
@@ -52,7 +52,7 @@ def _cone_jets(
             if work[i, OWNER] < 0 and work[i, PT] > hardest:
                 seed, hardest = i, work[i, PT]
         if seed < 0:
-            return found
+            return n_jets
         px = py = pz = energy = 0.0
         nearest = seed
         while nearest >= 0:
@@ -75,6 +75,6 @@ def _cone_jets(
                     px, py = px - partons[i, 0], py - partons[i, 1]
                     pz, energy = pz - partons[i, 2], energy - partons[i, 3]
         if px * px + py * py > min_pt**2:
-            jets[found, 0] = math.sqrt(px * px + py * py)
-            jets[found, 1] = math.sqrt(max(energy**2 - px * px - py * py - pz * pz, 0.0))
-            found += 1
+            jets[n_jets, 0] = math.sqrt(px * px + py * py)
+            jets[n_jets, 1] = math.sqrt(max(energy**2 - px * px - py * py - pz * pz, 0.0))
+            n_jets += 1

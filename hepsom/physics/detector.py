@@ -183,14 +183,14 @@ def _classify(pdg_id: np.ndarray, kind: np.ndarray, charge: np.ndarray) -> None:
 def _smear(
     pt: np.ndarray,
     eta: np.ndarray,
-    found: np.ndarray,
+    is_tracked: np.ndarray,
     normal: np.ndarray,
     table: np.ndarray,
     scale: np.ndarray,
     resolution: np.ndarray,
 ) -> None:
     for i in range(len(pt)):
-        if found[i]:
+        if is_tracked[i]:
             for row in range(len(table)):
                 if abs(eta[i]) <= table[row, 0]:
                     resolution[i] = min(1.0, math.sqrt(table[row, 1] ** 2 + (table[row, 2] * pt[i]) ** 2))

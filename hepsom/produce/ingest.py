@@ -255,6 +255,11 @@ class IngestPlan:
             totals = [dataclasses.replace(file, cross_section_fb=None) for file in totals]
         combined = combine_files(totals, self._settings.combine)
         skipped = {source: str(self._bad[source]) for source in self._sources if source in self._bad}
+        if skipped and self._settings.combine == "sum" and sample.cross_section_fb:
+            raise InputError(
+                f"{next(iter(skipped.values()))}\nWithout that file's process, the sum's "
+                "`cross_section_fb` is wrong; mend the file, or leave it out and give the others' own"
+            )
         notes = [
             *dict.fromkeys(note for survey in surveys for note in survey.notes),
             *self._copies,

@@ -44,14 +44,17 @@ def survey_hepmc(source: str, card: Card, settings: FileInput) -> Survey:
         names = first.run_info.weight_names or [str(number) for number in range(len(first.weights))]
         name = nominal_weight(source, names, settings.weight, all_are_weights=True)
         column = names.index(name) if name is not None else None
+        summed = [
+            names.index(own) for own in (name, *names) if own and own.lower().startswith("weight_merging")
+        ]
         total, has_vetoed = 0.0, False
         for following in itertools.chain(first_texts, pieces):
             if index.events and END in text[-4096:]:
                 raise InputError(f"{source} is several HepMC files joined end to end; give them one by one")
             text = following
             index.add(text)
-            if column is not None and names[column].lower().startswith("weight_merging"):
-                weight = float(_weight_words(text)[column])
+            if summed and len(words := _weight_words(text)) > summed[0]:
+                weight = float(words[summed[0]])
                 total, has_vetoed = total + weight, has_vetoed or not weight
     _require_whole(source, header, text, index.events - 1)
     # Generators write a running estimate, so the last is the best.
@@ -116,7 +119,7 @@ def _batches(survey: Survey, header: bytes, texts: Iterator[bytes], piece: Slice
 
 def _weight_words(text: bytes) -> list[bytes]:
     """HepMC 3 gives them a line. In HepMC 2 they end the event's first, after the random states."""
-    words = text[1 : text.index(b"\n", 1)].split()
+    words = text.lstrip().partition(b"\n")[0].split()
     if len(words) < HEPMC2_EVENT_FIELDS:
         return text.partition(b"\nW ")[2].partition(b"\n")[0].split()
     return words[HEPMC2_EVENT_FIELDS + int(words[HEPMC2_EVENT_FIELDS - 2]) :]

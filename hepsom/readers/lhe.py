@@ -65,7 +65,7 @@ def survey_lhe(source: str, card: Card, settings: FileInput) -> Survey:
         energy = collision_energy(source, [(int(init.beams[i]), float(init.beams[i + 2])) for i in (0, 1)])
         text = header.decode("latin-1")
         run_card = {name.lower(): value.lower() for value, name in RUN_CARD_ENTRY.findall(text)}
-        heaviest_light = int(run_card.get("maxjetflavor", 5))
+        heaviest_light = int(float(run_card.get("maxjetflavor", 5)))
         index, piece, weights = EventIndex(header), header, array.array("d")
         trials, counts_trials, multiplicities, undecayed, first_events = 0, False, set(), set(), []
         for piece in pieces:
@@ -95,7 +95,8 @@ def survey_lhe(source: str, card: Card, settings: FileInput) -> Survey:
     notes = []
     if stated and cross_section_fb != stated:
         notes.append(f"The cross section is the mean LHE weight, not the header's {stated / FB_PER_PB:g} pb.")
-    is_powheg = "powheg" in text.lower() and "ickkw" not in run_card
+    # MadSpin adds a run card to the POWHEG files that it decays.
+    is_powheg = ("powheg-box" if "ickkw" in run_card else "powheg") in text.lower()
     slices = index.slices(LEAST_EVENTS, MOST_EVENTS)
     return Survey(
         source,

@@ -16,9 +16,11 @@ def four_momenta(pt: np.ndarray, eta: np.ndarray, phi: np.ndarray, mass: np.ndar
 
 def merge_collections(collections: Sequence[Particles]) -> Particles:
     """Several collections of the same events as one."""
-    order = np.argsort(np.concatenate([owners(each.offsets) for each in collections]), kind="stable")
+    order = np.argsort(
+        np.concatenate([owners(particles.offsets) for particles in collections]), kind="stable"
+    )
     return Particles(
-        offsets=offsets_of(np.sum([np.diff(each.offsets) for each in collections], axis=0)),
-        momentum=np.concatenate([each.momentum for each in collections])[order],
-        code=np.concatenate([each.code for each in collections])[order].astype(np.int32),
+        offsets=offsets_of(np.sum([np.diff(particles.offsets) for particles in collections], axis=0)),
+        momentum=np.concatenate([particles.momentum for particles in collections])[order],
+        code=np.concatenate([particles.code for particles in collections])[order].astype(np.int32),
     )

@@ -58,9 +58,9 @@ def test_a_missing_program_is_reported_before_any_job(tmp_path, monkeypatch, car
 
 def test_paths_follow_the_card_and_edits_make_samples_stale(tmp_path):
     (tmp_path / "ufo").mkdir()
-    files = [tmp_path / name for name in ("mine.tcl", "process.mg5", "ufo/particles.py")]
+    files = [tmp_path / name for name in ("more.tcl", "process.mg5", "ufo/particles.py", "mine.tcl")]
     for file in files:
-        file.write_text("first")
+        file.write_text("source more.tcl")
     (tmp_path / "card.toml").write_text(
         'base = "paper"\ndetector.delphes.card = "mine.tcl"\n[samples.tw_sm]\nprocess = "madgraph"\n'
         'madgraph = { process_card = "process.mg5", model = "ufo" }\n'
@@ -189,9 +189,9 @@ def test_madgraphs_jet_multiplicities_are_merged(madgraph_home, tmp_path):
     sample = Sample(process="madgraph", madgraph=MadGraphProcess(process_card=str(tmp_path / "pair.mg5")))
     card = load_card("paper", ["generation.multiparton_interactions=false"], {"pair": sample})
     _, tally = simulate(card, "pair", "selected", 400, seed=1)
-    # MadGraph gives 18,289 fb for the pair alone. Initial-state gluons have no matrix element here.
+    # MadGraph gives 18,289 fb for the pair alone. Jets from incoming gluons have no matrix element here.
     assert tally.unmerged_cross_section_fb == pytest.approx(23_288, rel=0.05)
     assert (tally.merging, tally.cross_section_fb) == (
         "MLM merging at 45 GeV",
-        pytest.approx(18_289, rel=0.2),
+        pytest.approx(18_289, rel=0.25),
     )

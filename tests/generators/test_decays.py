@@ -88,6 +88,7 @@ def test_format_1_forced_nothing_by_its_default_top_decay():
     ("sample", "cause"),
     [
         ({"process": "ttbar", "pythia": ["24:onIfAny = 15"]}, "does not reach"),
+        ({"process": "ttbar", "pythia": ["24 : onMode off"]}, "does not reach"),
         ({"process": "tw", "pythia": [" 6:M0=170"]}, "does not reach"),
         ({"process": "tw", "pythia": ["PhaseSpace:pTHatMin = 600"]}, "does not reach"),
         ({"process": "tw", "top_decay": "cbb", "pythia": ["25:onIfAny = 15"]}, "automatic_branching"),

@@ -194,3 +194,18 @@ def test_a_cross_section_is_asked_for_only_where_one_is_needed(tmp_path, caplog,
 def test_top_decay_is_refused_for_showered_files(tmp_path):
     with pytest.raises(InputError, match="decayed already; remove the sample's `top_decay`"):
         ingest(tmp_path, DELPHES, "samples.mine.top_decay=cbb")
+
+
+def test_a_cross_section_given_for_a_sum_needs_all_its_files(tmp_path):
+    files, given = [DELPHES, tmp_path / "absent.root"], "samples.mine.cross_section_fb=50"
+    with pytest.raises(InputError, match=r"absent\.root.*\nWithout that file's process"):
+        ingest(tmp_path / "out", files, given, combine="sum", skip_bad_files=True)
+
+
+def test_one_heavy_event_that_pythia_lost_is_shown_and_not_refused():
+    lossy = FileTotals(
+        "filtered", 20_000, 19_000, 19_000, 100, lost_events=2, lost_weight=1000, lost_reason="why"
+    )
+    assert combine_files([lossy], None).notes == [
+        "Pythia failed on 2 of 20,000 events, 5.26% of the weight: why."
+    ]

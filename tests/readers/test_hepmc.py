@@ -138,6 +138,11 @@ def test_madgraphs_merged_weights_give_the_cross_section(tmp_path, version):
     jets, manifest = ingest(tmp_path / "out", path, *LOOSE)
     assert (list(jets.columns["weight"]), manifest.cross_section_fb) == ([2, 0, 2, 2], 6000)
 
+    # The running sum of a file that stops early falls short of the cross section.
+    written(path, version, ["Weight", "Weight_MERGING=0.000"], [[20, 2]] * 4, [2, 4, 6, 8])
+    path.write_text(path.read_text().rpartition("HepMC::")[0])
+    assert survey_of(path).cross_section_fb is None
+
 
 @pytest.mark.parametrize("name", ["no-footer", "nominal-weight"])
 def test_whole_events_need_no_closing_line_but_a_cut_one_is_refused(tmp_path, name):

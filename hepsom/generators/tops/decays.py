@@ -25,9 +25,9 @@ def leptonic_decay(rng: np.random.Generator, process: TopProcess, collisions: Co
     lepton = np.empty_like(collisions.recoil)
     waiting = np.arange(len(lepton))
     while len(waiting):
-        some = collisions.take(waiting)
-        lepton[waiting] = boost_from_rest(_isotropic(rng, len(waiting)) * W_MASS / 2, some.recoil)
-        share = tw_spin_share(some, lepton[waiting])
+        undecided = collisions.take(waiting)
+        lepton[waiting] = boost_from_rest(_isotropic(rng, len(waiting)) * W_MASS / 2, undecided.recoil)
+        share = tw_spin_share(undecided, lepton[waiting])
         waiting = waiting[rng.random(len(waiting)) >= share]
     return WDecay(lepton, collisions.recoil - lepton)
 
