@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from hepsom.cluster.isolation import Limits, run_isolated
 from hepsom.cluster.outcome import Outcome
+from hepsom.cluster.worker.isolation import Limits, run_isolated
 from hepsom.errors import ClusterError
 from hepsom.work import Plan, Task
 

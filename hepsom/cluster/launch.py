@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hepsom.cluster.access import Access, Credentials
-from hepsom.cluster.cleanup import Cleanup
-from hepsom.cluster.isolation import stop_task_processes
 from hepsom.cluster.logs import log_folder
-from hepsom.cluster.node import LOOPBACK, own_address, usable_workers
 from hepsom.cluster.pool import Pool, worker_command
 from hepsom.cluster.processes import ProcessPool
+from hepsom.cluster.worker.access import Access, Credentials
+from hepsom.cluster.worker.cleanup import Cleanup
+from hepsom.cluster.worker.isolation import stop_task_processes
+from hepsom.cluster.worker.node import LOOPBACK, own_address, usable_workers
 from hepsom.config.site import DEFAULT_SLURM_WORKERS, Site
 from hepsom.errors import ClusterError, StoreError
 from hepsom.store.folder import Folder
@@ -85,7 +85,7 @@ def _open_pool(site: Site, folder: Folder, private: Path) -> Pool:
     if site.launch == "local":
         return ProcessPool(worker_command(workers), log_file)
     if site.launch == "jobs":
-        from hepsom.cluster.jobs import JobPool
+        from hepsom.cluster.slurm.jobs import JobPool
 
         return JobPool(site, folder, workers, private)
     if "SLURM_JOB_ID" not in os.environ:

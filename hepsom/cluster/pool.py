@@ -3,7 +3,7 @@
 import sys
 from typing import Protocol
 
-from hepsom.cluster.access import Access
+from hepsom.cluster.worker.access import Access
 
 
 class Pool(Protocol):

@@ -8,9 +8,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from hepsom.cluster.access import Access
-from hepsom.cluster.cleanup import Cleanup
 from hepsom.cluster.logs import last_lines, open_log
+from hepsom.cluster.worker.access import Access
+from hepsom.cluster.worker.cleanup import Cleanup
 from hepsom.errors import ClusterError
 
 log = logging.getLogger(__name__)

@@ -10,9 +10,9 @@ from pathlib import Path
 import dask
 from distributed import Client, LocalCluster
 
-from hepsom.cluster.access import Credentials
-from hepsom.cluster.node import LOOPBACK
 from hepsom.cluster.settings import DASK_SETTINGS
+from hepsom.cluster.worker.access import Credentials
+from hepsom.cluster.worker.node import LOOPBACK
 from hepsom.errors import ClusterError
 from hepsom.store.files import write_atomically
 

@@ -13,13 +13,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
 from hepsom.cluster.dispatch import Dispatcher, Failure
-from hepsom.cluster.isolation import Limits, versions
 from hepsom.cluster.launch import borrow, launch, private_folder, wanted_workers
 from hepsom.cluster.logs import log_folder, open_log
 from hepsom.cluster.progress import Display, progress_display
 from hepsom.cluster.settings import START_SECONDS
 from hepsom.cluster.state import RunState, recording, write_state
 from hepsom.cluster.watch import Watch
+from hepsom.cluster.worker.isolation import Limits, versions
 from hepsom.config.site import Site
 from hepsom.errors import ClusterError, HepsomError
 from hepsom.store.folder import Folder

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from hepsom.cluster import slurm
 from hepsom.cluster.launch import wanted_workers
 from hepsom.cluster.logs import last_lines, log_folder
-from hepsom.cluster.scripts import worker_time
 from hepsom.cluster.session import open_cluster
-from hepsom.cluster.submission import driver_log, follow, queue_driver, try_jobs
+from hepsom.cluster.slurm import commands as slurm
+from hepsom.cluster.slurm.scripts import worker_time
+from hepsom.cluster.slurm.submission import driver_log, follow, queue_driver, try_jobs
 from hepsom.cluster.trial import trial_folder
 from hepsom.config.card import Card, CardSource, load_card
 from hepsom.config.loading import Overrides

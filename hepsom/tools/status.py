@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from hepsom.cluster import slurm
 from hepsom.cluster.logs import last_lines, log_folder
 from hepsom.cluster.progress import describe
+from hepsom.cluster.slurm import commands as slurm
 from hepsom.cluster.state import RunState, read_state
 from hepsom.config.card import Card
 from hepsom.config.samples import Stream

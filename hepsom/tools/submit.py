@@ -6,8 +6,8 @@ from pathlib import Path
 
 import tomli_w
 
-from hepsom.cluster.scripts import Command, driver_script
-from hepsom.cluster.submission import driver_log, follow, queue_driver, try_jobs
+from hepsom.cluster.slurm.scripts import Command, driver_script
+from hepsom.cluster.slurm.submission import driver_log, follow, queue_driver, try_jobs
 from hepsom.config.card import Card, CardSource, load_card, preset_names, read_card_table
 from hepsom.config.loading import Overrides
 from hepsom.config.site import Site, load_site

@@ -68,9 +68,13 @@ def store(other: Path, home: Path, rows: int) -> None:
     for shift, (name, share) in enumerate(SHARES.items()):
         for first in range(0, total := round(rows * share), FILE_ROWS):
             size = min(FILE_ROWS, total - first)
-            table = mixing @ random.normal(0.3 * shift, 1, (HIDDEN, size)) + random.normal(0, 0.1, (FEATURES, size))
+            table = mixing @ random.normal(0.3 * shift, 1, (HIDDEN, size)) + random.normal(
+                0, 0.1, (FEATURES, size)
+            )
             table[1::2] = np.sinh(table[1::2] / 2)
-            np.savez(home / f"{name}-{first}.npz", **{f"x{n}": x.astype(np.float32) for n, x in enumerate(table)})
+            np.savez(
+                home / f"{name}-{first}.npz", **{f"x{n}": x.astype(np.float32) for n, x in enumerate(table)}
+            )
         role, sigma = ("signal", 0.05) if name == "odd" else ("background", 10 ** (2 - shift))
         options = "--sample", name, "--role", role, "--cross-section-fb", sigma, "--card", "card.toml"
         command(other, home, "ingest", f"{name}-*.npz", *options, "--out", "store")
@@ -80,7 +84,9 @@ def store(other: Path, home: Path, rows: int) -> None:
     os.sync()
 
 
-def analysed(version: Path, home: Path, setting: str, workers: int, copies: float = 1) -> tuple[float, float, float]:
+def analysed(
+    version: Path, home: Path, setting: str, workers: int, copies: float = 1
+) -> tuple[float, float, float]:
     """Also the significance. With `copies`, the parts are listed again until there are so many times the rows."""
     shutil.rmtree(copy := home / "copy", ignore_errors=True)
     shutil.copytree(home / "store", copy, copy_function=os.link)
@@ -102,7 +108,9 @@ def fit_seconds(samples: int) -> float:
         bins = random.binomial(9, 0.6 if name == "0" else 0.35, 20_000)
         histogram = Histogram.fill(bins, 10, random.exponential(0.1, len(bins)))
         shifts = {f"shape{n}": np.outer([1, -1], random.normal(0, 0.05, 10)) for n in range(7)}
-        histograms[name] = histogram.with_variations({n: histogram.expected * (1 + x) for n, x in shifts.items()})
+        histograms[name] = histogram.with_variations(
+            {n: histogram.expected * (1 + x) for n, x in shifts.items()}
+        )
     started = time.perf_counter()
     fit = Fit(Templates(histograms, {"0"}, dict.fromkeys(histograms, 0.1)), systematics=True)
     fit.significance(), fit.limits()
@@ -124,9 +132,15 @@ if __name__ == "__main__":
         runs |= {workers: analysed(HERE, home, setting, workers) for workers in (1, 2)}
         for key, (seconds, memory, z) in runs.items():
             who = ["other", "none used"] if key == "other" else ["this", key]
-            table.append([label, *who, round(seconds, 1), f"{runs['other'][0] / seconds:.1f}", round(memory), z])
+            table.append(
+                [label, *who, round(seconds, 1), f"{runs['other'][0] / seconds:.1f}", round(memory), z]
+            )
         print(markdown(table), flush=True)
     seconds, memory, _ = analysed(HERE, home, METHODS["All five"], 2, copies=2.5)
-    print(f"2.5 times the rows, all five methods, training included: {seconds:.0f} s, {memory:.0f} MB in the driver")
+    print(
+        f"2.5 times the rows, all five methods, training included: {seconds:.0f} s, {memory:.0f} MB in the driver"
+    )
     fit_seconds(2)  # loads pyhf
-    print(*(f"A fit of {samples} samples: {fit_seconds(samples):.2f} s" for samples in (10, 100, 300)), sep="\n")
+    print(
+        *(f"A fit of {samples} samples: {fit_seconds(samples):.2f} s" for samples in (10, 100, 300)), sep="\n"
+    )

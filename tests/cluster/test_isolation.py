@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from hepsom.cluster.isolation import Limits, run_isolated, stop_task_processes, versions
+from hepsom.cluster.worker.isolation import Limits, run_isolated, stop_task_processes, versions
 from tests.cluster import work
 
 

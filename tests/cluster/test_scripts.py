@@ -7,8 +7,8 @@ import pytest
 from typer.testing import CliRunner
 
 from hepsom.cli.app import app
-from hepsom.cluster.jobs import job_sizes, script_for
-from hepsom.cluster.slurm import Job
+from hepsom.cluster.slurm.commands import Job
+from hepsom.cluster.slurm.jobs import job_sizes, script_for
 from hepsom.config.card import load_card
 from hepsom.config.site import Site, Slurm, load_site
 from hepsom.errors import ConfigError

@@ -9,10 +9,10 @@ import psutil
 import pytest
 from distributed import Client, LocalCluster
 
-from hepsom.cluster.access import Credentials
 from hepsom.cluster.session import open_cluster
 from hepsom.cluster.settings import LOST_WORKERS_A_TASK
 from hepsom.cluster.state import read_state
+from hepsom.cluster.worker.access import Credentials
 from hepsom.config.site import Site
 from hepsom.errors import ClusterError, InputError
 from hepsom.store.folder import Folder

@@ -58,5 +58,7 @@ def test_a_job_over_the_time_limit_is_given_up_only_if_slurm_may_not_shorten_it(
     held = ("--parsable", "--hold", "--time=24:00:00", "--output=/dev/null", "--wrap=true")
     job_id = slurm.call("sbatch", *held, *options).strip()
     job = f"Job({job_id!r}, 'name', 'PENDING', 'PartitionTimeLimit', '', '')"
-    script = f"from hepsom.cluster.slurm import Job, reason_to_give_up; print(reason_to_give_up({job}))"
+    script = (
+        f"from hepsom.cluster.slurm.commands import Job, reason_to_give_up; print(reason_to_give_up({job}))"
+    )
     assert ("never start" in runs.call("-c", script, program=[sys.executable])) == hopeless

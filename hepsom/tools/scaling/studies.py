@@ -10,9 +10,9 @@ import numpy as np
 import zarr
 
 from hepsom.cluster.launch import wanted_workers
-from hepsom.cluster.node import machine
 from hepsom.cluster.session import Cluster, open_cluster
 from hepsom.cluster.trial import trial_folder
+from hepsom.cluster.worker.node import machine
 from hepsom.config.base import unknown_name
 from hepsom.config.card import Card
 from hepsom.config.site import Site

@@ -17,10 +17,10 @@ import traceback
 import uuid
 from typing import Any, NoReturn
 
-from hepsom.cluster.access import Access
-from hepsom.cluster.cleanup import Cleanup
-from hepsom.cluster.node import LOOPBACK, ONE_THREAD, own_address, scratch_folder
 from hepsom.cluster.settings import DASK_SETTINGS
+from hepsom.cluster.worker.access import Access
+from hepsom.cluster.worker.cleanup import Cleanup
+from hepsom.cluster.worker.node import LOOPBACK, ONE_THREAD, own_address, scratch_folder
 from hepsom.errors import ClusterError
 
 CONNECT_SECONDS = 60
@@ -115,7 +115,7 @@ def main(count: int) -> int:
     import dask
     import distributed  # noqa: F401 (loaded while the driver is still starting its scheduler)
 
-    import hepsom.cluster.isolation  # noqa: F401
+    import hepsom.cluster.worker.isolation  # noqa: F401
 
     gc.freeze()
     gc.enable()

@@ -14,12 +14,12 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from hepsom.cluster import slurm
-from hepsom.cluster.access import Access
-from hepsom.cluster.cleanup import Cleanup
 from hepsom.cluster.logs import last_lines, log_folder
-from hepsom.cluster.scripts import worker_script
 from hepsom.cluster.settings import START_SECONDS
+from hepsom.cluster.slurm import commands as slurm
+from hepsom.cluster.slurm.scripts import worker_script
+from hepsom.cluster.worker.access import Access
+from hepsom.cluster.worker.cleanup import Cleanup
 from hepsom.config.site import Site
 from hepsom.errors import ClusterError
 from hepsom.store.folder import Folder

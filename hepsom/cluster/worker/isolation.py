@@ -17,10 +17,10 @@ from pathlib import Path
 
 import psutil
 
-from hepsom.cluster.cleanup import Cleanup
 from hepsom.cluster.logs import read_tail
-from hepsom.cluster.node import ONE_THREAD, scratch_folder
 from hepsom.cluster.outcome import Outcome
+from hepsom.cluster.worker.cleanup import Cleanup
+from hepsom.cluster.worker.node import ONE_THREAD, scratch_folder
 from hepsom.errors import ClusterError
 
 # A child that keeps more than this share of a worker's memory between tasks is replaced.
@@ -43,7 +43,7 @@ class TaskProcess:
         self._connection, theirs = Pipe()
         with theirs, self._output.open("ab") as output:
             self._child = subprocess.Popen(
-                [sys.executable, "-P", "-m", "hepsom.cluster.task_process", str(theirs.fileno())],
+                [sys.executable, "-P", "-m", "hepsom.cluster.worker.task_process", str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=output,

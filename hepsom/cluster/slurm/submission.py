@@ -5,10 +5,10 @@ import sys
 import time
 from pathlib import Path
 
-from hepsom.cluster import slurm
-from hepsom.cluster.jobs import script_for
 from hepsom.cluster.logs import last_lines, log_folder, open_log
-from hepsom.cluster.scripts import (
+from hepsom.cluster.slurm import commands as slurm
+from hepsom.cluster.slurm.jobs import script_for
+from hepsom.cluster.slurm.scripts import (
     Command,
     TimeRequest,
     driver_partition,
