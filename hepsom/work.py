@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Protocol, TypeVar
 
+from hepsom.errors import HepsomError
+
 Result = TypeVar("Result")
 
 
@@ -17,6 +19,17 @@ class Task:
     group: str  # what the dashboard groups by, such as "generate-tw_sm"
     number: int  # unique within the group
     call: Callable[[], Any]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What one attempt at a task came to."""
+
+    result: bytes = b""  # pickled, so that the worker in between imports nothing for it
+    seconds: float = 0
+    refusal: HepsomError | None = None  # final: another attempt would say the same
+    crash: str | None = None  # worth another attempt
+    details: str = ""  # a traceback, or the last output
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from hepsom.cluster.outcome import Outcome
 from hepsom.cluster.worker.isolation import Limits, run_isolated
 from hepsom.errors import ClusterError
-from hepsom.work import Plan, Task
+from hepsom.work import Outcome, Plan, Task
 
 if TYPE_CHECKING:
     from distributed import Client, Future

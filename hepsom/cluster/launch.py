@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hepsom.cluster.logs import log_folder
-from hepsom.cluster.pool import Pool, worker_command
-from hepsom.cluster.processes import ProcessPool
+from hepsom.cluster.pool import Pool, ProcessPool, worker_command
 from hepsom.cluster.worker.access import Access, Credentials
 from hepsom.cluster.worker.cleanup import Cleanup
 from hepsom.cluster.worker.isolation import stop_task_processes

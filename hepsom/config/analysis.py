@@ -127,19 +127,21 @@ def parse_cut(text: str) -> list[Comparison]:
     try:
         match [word.strip() for word in re.split(f"({'|'.join(COMPARISONS)})", text)]:
             case [variable, sign, value]:
-                found = [Comparison(variable, sign, float(value))]
+                comparisons = [Comparison(variable, sign, float(value))]
             case [low, "<" | "<=" as first, variable, "<" | "<=" as second, high]:
                 above = Comparison(variable, first.replace("<", ">"), float(low))
-                found = [above, Comparison(variable, second, float(high))]
+                comparisons = [above, Comparison(variable, second, float(high))]
             case _:
-                found = []
+                comparisons = []
     except ValueError:
-        found = []
-    if not found or not all(name and "=" not in name and math.isfinite(number) for name, _, number in found):
+        comparisons = []
+    if not comparisons or not all(
+        name and "=" not in name and math.isfinite(number) for name, _, number in comparisons
+    ):
         raise ValueError(f'cannot read the cut {text!r:.80}; write it as "n_b >= 2" or "110 <= m_bb <= 140"')
-    if found[0].value > found[-1].value:
+    if comparisons[0].value > comparisons[-1].value:
         raise ValueError(f"nothing can pass the cut {text!r}; put the lower limit first")
-    return found
+    return comparisons
 
 
 class Clusters(Section):

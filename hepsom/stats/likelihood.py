@@ -155,13 +155,13 @@ class Fit:
         targets = ndtri(1 - (1 - CONFIDENCE) * ndtr(BANDS)) + BANDS
         signal, background = self._templates.signal.expected, self._templates.background.expected
         # No fit separates better than S / sqrt(B) does, so the search starts below every limit.
-        strengths, found = [targets[0] / math.sqrt(signal @ (signal / background)) / STEP], []
+        strengths, tried = [targets[0] / math.sqrt(signal @ (signal / background)) / STEP], []
         for _ in range(MOST_STEPS):
-            found.append(self._separation(true=0, tested=strengths[-1]))
-            if found[-1][0] > targets[-1]:
+            tried.append(self._separation(true=0, tested=strengths[-1]))
+            if tried[-1][0] > targets[-1]:
                 break
             strengths.append(strengths[-1] * STEP)
-        separations, errors = np.array(found).T
+        separations, errors = np.array(tried).T
         if separations[-1] <= targets[-1] or (np.diff(separations) <= 0).any():
             return None
         curve = PchipInterpolator(np.log(separations), np.log(strengths))

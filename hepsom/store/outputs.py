@@ -11,6 +11,7 @@ import logging
 import os
 import re
 import shutil
+import tempfile
 import uuid
 from collections.abc import Collection, Iterable, Iterator
 from itertools import count
@@ -147,6 +148,24 @@ def changing(folder: Folder) -> Iterator[Outputs]:
         raise
     finally:
         shutil.rmtree(outputs.staging.root, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def trial_folder(folder: Folder) -> Iterator[Folder]:
+    """A folder within the real one, so on the same file system, that is gone afterwards."""
+    created = [path for path in (folder.root, *folder.root.parents) if not path.exists()]
+    try:
+        folder.root.mkdir(parents=True, exist_ok=True)
+        trial = Path(tempfile.mkdtemp(prefix=".trial-", dir=folder.root))
+    except OSError as error:
+        raise StoreError.unwritable(folder.root, error) from error
+    try:
+        yield Folder(trial)
+    finally:
+        shutil.rmtree(trial, ignore_errors=True)
+        for path in created:
+            with contextlib.suppress(OSError):
+                path.rmdir()
 
 
 def read_ledger(folder: Folder) -> dict[str, list[str]]:

@@ -15,7 +15,6 @@ from hepsom.cluster.session import open_cluster
 from hepsom.cluster.slurm import commands as slurm
 from hepsom.cluster.slurm.scripts import worker_time
 from hepsom.cluster.slurm.submission import driver_log, follow, queue_driver, try_jobs
-from hepsom.cluster.trial import trial_folder
 from hepsom.config.card import Card, CardSource, load_card
 from hepsom.config.loading import Overrides
 from hepsom.config.site import Site, load_site, slurm_seconds
@@ -24,6 +23,7 @@ from hepsom.produce.ingest import ingest_plan
 from hepsom.produce.preflight import check_run
 from hepsom.store.files import write_atomically
 from hepsom.store.folder import Folder
+from hepsom.store.outputs import trial_folder
 from hepsom.tools.estimate import StreamEstimate, estimate
 from hepsom.tools.submit import job_script
 

@@ -60,9 +60,9 @@ def sample_status(folder: Folder) -> list[SampleStatus]:
     for name, sample in card.samples.items():
         stored = set((folder.root / "samples" / name).rglob("*.zarr.zip"))
         streams: list[Stream] = ["selected"] if sample.input else requested_streams(card, name)
-        found = {stream: _stream_status(folder, card, name, stream, stored) for stream in streams}
-        stale = len(stored.difference(*(current for current, _ in found.values())))
-        for stream, (current, state) in found.items():
+        by_stream = {stream: _stream_status(folder, card, name, stream, stored) for stream in streams}
+        stale = len(stored.difference(*(current for current, _ in by_stream.values())))
+        for stream, (current, state) in by_stream.items():
             rows.append(SampleStatus(name, stream, len(current), stale if stream == streams[0] else 0, state))
     return rows
 

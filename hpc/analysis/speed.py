@@ -45,10 +45,12 @@ METHODS = {
     "All five": 'likelihood.compare=["map", "supervised_map", "tag_counts", "k_means", "boosted_trees"]',
 }
 # The driver's own peak: that of its children would be a worker's.
-COMMAND = (
-    "import atexit, re; from hepsom.cli.app import main; "
-    "atexit.register(lambda: print(re.search(r'VmHWM:\\s*(\\d+)', open('/proc/self/status').read())[1])); main()"
-)
+COMMAND = r"""
+import atexit, re
+from hepsom.cli.app import main
+atexit.register(lambda: print(re.search(r"VmHWM:\s*(\d+)", open("/proc/self/status").read())[1]))
+main()
+"""
 
 
 def command(version: Path, home: Path, *words: object) -> tuple[float, float]:
@@ -87,7 +89,7 @@ def store(other: Path, home: Path, rows: int) -> None:
 def analysed(
     version: Path, home: Path, setting: str, workers: int, copies: float = 1
 ) -> tuple[float, float, float]:
-    """Also the significance. With `copies`, the parts are listed again until there are so many times the rows."""
+    """Also the significance. With `copies`, the parts are listed again, to so many times the rows."""
     shutil.rmtree(copy := home / "copy", ignore_errors=True)
     shutil.copytree(home / "store", copy, copy_function=os.link)
     if copies != 1:
@@ -137,9 +139,7 @@ if __name__ == "__main__":
             )
         print(markdown(table), flush=True)
     seconds, memory, _ = analysed(HERE, home, METHODS["All five"], 2, copies=2.5)
-    print(
-        f"2.5 times the rows, all five methods, training included: {seconds:.0f} s, {memory:.0f} MB in the driver"
-    )
+    print(f"2.5 times the rows, five methods and training: {seconds:.0f} s, {memory:.0f} MB in the driver")
     fit_seconds(2)  # loads pyhf
     print(
         *(f"A fit of {samples} samples: {fit_seconds(samples):.2f} s" for samples in (10, 100, 300)), sep="\n"

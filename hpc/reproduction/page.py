@@ -9,14 +9,8 @@ the one under the comment that bears its function's name.
 import argparse
 from pathlib import Path
 
-from hepsom.analysis.report import write_report
-from hepsom.report.summary import summarise
-
-from hepsom.analysis.analyse import analyse
-from hepsom.analysis.map import train
-from hepsom.cluster.session import open_cluster
+import hepsom
 from hepsom.config.card import load_card
-from hepsom.config.site import load_site
 from hepsom.store.folder import Folder
 from hpc.pages import Rows, copy_pictures, rewrite, scratch_copy
 from hpc.reproduction.studies import boost, stability
@@ -27,17 +21,16 @@ PICTURES = {"figure1_map": "map", "figure3_clusters": "clusters", "figure7_m_bb"
 
 def measure(folder: Folder) -> dict[str, Rows]:
     """Each table, by its name. The analysis is the `paper` card's, whatever was last tried here."""
-    card = folder.read_card().model_copy(update={"analysis": load_card("paper").analysis})
+    card = load_card("paper").model_copy(update={"samples": folder.read_card().samples})
     stated, fitted = (card.with_overrides([f"tagging.tagger={name}"]) for name in ("stated", "table3"))
-    analyses = []
-    with open_cluster(load_site("local"), folder) as cluster:
-        tables = {"stability": list(stability(folder, [stated, fitted], cluster))}
-        for card in (fitted, stated):
-            train(folder, card, cluster)
-            analyses.insert(0, analyse(folder, card))
-            print(summarise(analyses[0]))
-    folder.write_card(stated)
-    write_report(folder)
+    folder.write_card(card)
+    tables, analyses = {"stability": list(stability(folder, [stated, fitted]))}, []
+    for card in (fitted, stated):
+        folder.write_card(card)
+        run = hepsom.analyse(folder.root)
+        analyses.insert(0, run.results)
+        print(run.summary)
+    hepsom.report(folder.root)
     tables["boost"] = list(boost(folder, fitted))
     return tables | {table.__name__: table(*analyses) for table in TABLES}
 

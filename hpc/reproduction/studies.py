@@ -3,18 +3,17 @@
 import itertools
 
 import numpy as np
-from hepsom.stats.counting import Events, passes_cuts, share
+from hepsom.stats.counting import share
 from sklearn.metrics import adjusted_rand_score
 
-from hepsom.analysis.clusters import best_nodes, find_clusters
-from hepsom.analysis.map import train
-from hepsom.analysis.rows import describe, feature_matrix, tag_outcomes
-from hepsom.cluster.session import Cluster
+import hepsom
+from hepsom.analysis.clusters import TAG_CLASSES
+from hepsom.analysis.rows import Batch, Reader
+from hepsom.analysis.yields import share
 from hepsom.config.card import Card
 from hepsom.paper import published as paper
-from hepsom.physics.selection import passes_preselection
 from hepsom.records import concatenate_columns
-from hepsom.report.table import times
+from hepsom.results.estimates import scaled
 from hepsom.store.folder import Folder
 from hepsom.store.jets import read_jets
 from hepsom.store.samples import stored_streams
@@ -23,7 +22,7 @@ from hpc.pages import Rows
 SEEDS = range(1, 6)
 
 
-def stability(folder: Folder, cards: list[Card], cluster: Cluster) -> Rows:
+def stability(folder: Folder, cards: list[Card]) -> Rows:
     """Each seed draws its own tags, training split and first weights. All then label the same jets."""
     yield (
         "Tagger",
@@ -35,14 +34,17 @@ def stability(folder: Folder, cards: list[Card], cluster: Cluster) -> Rows:
     for card in cards:
         probe = card.with_overrides(["seed=0"])
         manifests = [stored_streams(folder, card, name)["selected"] for name in card.map.samples]
-        columns = concatenate_columns([describe(read_jets(folder.root, m), probe, m) for m in manifests])
-        by_tags = np.array(list(map(paper.cluster_of, columns["n_b"], columns["n_c"], columns["n_light"])))
+        columns = concatenate_columns(
+            [Reader.of(probe, m).rows(read_jets(folder.root, m)) for m in manifests]
+        )
+        counted = columns["n_b"], columns["n_c"], columns["n_light"]
+        by_tags = np.select([holds(*counted) for holds in TAG_CLASSES], paper.CLUSTERS, "")
         labels, counts, caught = [], [], []
         for seed in SEEDS:
-            seeded = card.with_overrides([f"seed={seed}"])
-            trained = train(folder, seeded, cluster)
-            found = find_clusters(folder, seeded, trained)
-            labels.append(found.node_cluster[best_nodes(trained, feature_matrix(columns, card))])
+            settings = {"seed": seed, "tagging.tagger": card.tagging.tagger, "likelihood.enabled": False}
+            run = hepsom.analyse(folder.root, settings)
+            found = run.results.map
+            labels.append(run.place(columns)["cluster"])
             names = np.array([ours.paper_name for ours in found.clusters])[labels[-1] - 1]
             counts.append(len(found.clusters))
             caught.append([100 * np.mean(names[by_tags == name] == name) for name in paper.CLUSTERS])
@@ -69,17 +71,18 @@ def boost(folder: Folder, fitted: Card) -> Rows:
         *(f"{100 * sum(row['tw_sm'].values()) / produced:.3g}" for row in paper.YIELDS.values()),
     )
     for stream, manifest in stored_streams(folder, fitted, "tw_sm").items():
-        jets = read_jets(folder.root, manifest)
-        passing = passes_preselection(jets, fitted.preselection) | (stream == "selected")
-        jets = jets.take(passing & (jets.columns["rank"] == 0))
-        columns = concatenate_columns(list(tag_outcomes(jets, fitted, manifest, fitted.tagging)))
-        events = Events(columns["event"], columns["weight"])
-        cuts = (passes_cuts(columns, fitted.analysis.comparisons(region)) for region in paper.YIELDS)
-        shares = (share(events.count(rows), events.count()) for rows in (columns["n_subjets"] < 3, *cuts))
+        reader, jets = Reader.of(fitted, manifest), read_jets(folder.root, manifest)
+        leading = Batch(reader, jets).leading
+        rows = leading.take(leading["preselected"] | (stream == "selected")).with_tagging(fitted.tagging)
+        cuts = [
+            rows["n_subjets"] < 3,
+            *(rows.passes(fitted.analysis.comparisons(name)) for name in paper.YIELDS),
+        ]
+        histograms = (rows.histogram(passes.astype(int), 2) for passes in cuts)
         yield (
             stream,
-            round(np.average(columns["jet_pt"], weights=columns["weight"])),
-            *(times(found, 100) for found in shares),
+            round(np.average(rows["jet_pt"], weights=rows["weight"])),
+            *(scaled(share(one.content([1]), one.content()), 100) for one in histograms),
         )
 
 

@@ -2,8 +2,9 @@
 
 from hepsom.config.card import load_card
 from hepsom.paper import published as paper
-from hepsom.report.table import limit, percent, times
+from hepsom.report.table import limit, percent
 from hepsom.results.analysis import Results
+from hepsom.results.estimates import scaled
 from hpc.pages import Rows
 
 
@@ -23,7 +24,7 @@ def sizes(stated: Results, _: Results) -> Rows:
         shares = dict.fromkeys(percent(made[name][key] / size) for key, size in wanted.items() if size)
         met = sample.cut_flow.met
         counts = round(sample.generated * sample.held_out), met.events, round(met.effective_events)
-        yield f"`{name}`", ", ".join(shares), stated.map.training_jets.get(name), *counts, times(met, 100)
+        yield f"`{name}`", ", ".join(shares), stated.map.training_jets.get(name), *counts, scaled(met, 100)
 
 
 def honest_account(*both: Results) -> Rows:
@@ -32,7 +33,7 @@ def honest_account(*both: Results) -> Rows:
         for results in both:
             totals, bounds = results.regions[name].expected, results.samples["qcd"].regions[name].bounds
             z = totals.significances[0]
-            yields = times(totals.signal, z.branching), totals.background
+            yields = scaled(totals.signal, z.branching), totals.background
             qcd = limit(bounds.independent_jet), z.with_bounds
             yield name, f"`{results.tagger}`", *yields, z.statistical, z.with_systematic, *qcd
 
@@ -67,7 +68,7 @@ def table3(*both: Results) -> Rows:
             yield (
                 "",
                 f"`{results.tagger}`",
-                *(times(shares[c], 100) if c in shares else None for c in paper.CLUSTERS),
+                *(scaled(shares[c], 100) if c in shares else None for c in paper.CLUSTERS),
             )
 
 
@@ -120,7 +121,7 @@ def tag_check(*both: Results) -> Rows:
     for name in ("tw_sm", "tt_sm", "tw_hbb", "tt_hbb"):
         for results in both:
             region = results.samples[name].regions["SR-II"]
-            shares = times(region.share, 100), times(region.drawn_share, 100)
+            shares = scaled(region.share, 100), scaled(region.drawn_share, 100)
             yield f"`{name}`", f"`{results.tagger}`", *shares, region.drawn_share.events
 
 

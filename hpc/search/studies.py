@@ -4,20 +4,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from hepsom.analysis.report import write_report
-from hepsom.analysis.scan_request import Request
-from hepsom.stats.likelihood_results import MethodResult
-
-from hepsom.analysis.analyse import analyse
-from hepsom.analysis.map import train
-from hepsom.analysis.scan import scan
-from hepsom.cluster.session import Cluster
+import hepsom
 from hepsom.config.card import Card
+from hepsom.report.findings import Findings
 from hepsom.report.likelihood import METHOD_NAMES, luminosities
 from hepsom.report.scan import label
-from hepsom.report.table import times, with_error
-from hepsom.results.analysis import Results
-from hepsom.results.estimates import Estimate
+from hepsom.report.table import with_error
+from hepsom.results.analysis import MethodResult, Results
+from hepsom.results.estimates import Estimate, scaled
 from hepsom.store.folder import Folder
 from hpc.pages import Rows, copy_pictures
 
@@ -39,7 +33,7 @@ MAPS = {
     "Cosine": ("map.metric=cosine",),
     "Mahalanobis": ("map.metric=mahalanobis",),
 }
-INJECTED = Request(injected={"wx_cc": 4000})
+INJECTED = {"wx_cc": 4000}
 PICTURES = {
     "likelihood_maps": "likelihood_maps",
     "likelihood_reach": "reach",
@@ -52,17 +46,11 @@ PICTURES = {
 class Bench:
     folder: Folder
     card: Card
-    cluster: Cluster
-
-    def trained(self, seed: int, *overrides: str) -> Card:
-        card = self.card.with_overrides([f"seed={seed}", *overrides])
-        train(self.folder, card, self.cluster)
-        self.folder.write_card(card)
-        return card
 
     def analysed(self, seed: int, *overrides: str) -> Results:
         print("seed", seed, *overrides, flush=True)
-        return analyse(self.folder, self.trained(seed, *overrides))
+        self.folder.write_card(self.card.with_overrides([f"seed={seed}", *overrides]))
+        return hepsom.analyse(self.folder.root).results
 
 
 def over_seeds(each: Sequence[Any], pick: Callable[[Any], Estimate | float], digits: int = 2) -> str:
@@ -89,8 +77,8 @@ def methods_table(results: Sequence[Results], others: Iterable[tuple[str, list[M
             lambda one: one.gain,
             lambda one: one.statistical.significance,
             lambda one: one.with_systematics.significance,
-            lambda one: times(one.statistical.limit, 1e3),
-            lambda one: times(one.with_systematics.limit, 1e3),
+            lambda one: scaled(one.statistical.limit, 1e3),
+            lambda one: scaled(one.with_systematics.limit, 1e3),
         )
         rows.append([name, *(over_seeds(each, pick) for pick in columns)])
     return rows
@@ -113,9 +101,8 @@ def reach(bench: Bench) -> dict[str, Rows]:
     results, scans = [], []
     for seed in SEEDS:
         results.append(bench.analysed(seed))
-        scans.append(scan(bench.folder, bench.folder.read_card(), INJECTED))
+        scans.append(hepsom.scan(bench.folder.root, inject=INJECTED).scan)
         if seed == SEEDS[0]:
-            write_report(bench.folder)
             copy_pictures(bench.folder, PICTURES)
     first = results[0]
     scores: Rows = [["Signal", "Score", "AUC", "Significance improvement"]]
@@ -124,7 +111,7 @@ def reach(bench: Bench) -> dict[str, Rows]:
             each = [one.anomaly_scores[name][method] for one in scans]
             numbers = over_seeds(each, lambda one: one.auc, 3), over_seeds(each, lambda one: one.improvement)
             scores.append([label(first, name), METHOD_NAMES[method], *numbers])
-    by_luminosity = luminosities(first)
+    by_luminosity = luminosities(Findings(first))
     return {
         "reach_yields": yields_table(first),
         "reach_methods": methods_table(results),
@@ -148,10 +135,10 @@ def yields_table(results: Results) -> Rows:
                 value=sum(it.value for it in counts), error=sum(it.error**2 for it in counts) ** 0.5
             )
             passing, in_region = (
-                times(sample.cut_flow.met, sample.produced.value * factor),
+                scaled(sample.cut_flow.met, sample.produced.value * factor),
                 sample.regions["SR-II"].expected,
             )
-            rows.append([sample.label, passing.events, passing, times(in_region, factor), in_best])
+            rows.append([sample.label, passing.events, passing, scaled(in_region, factor), in_best])
     shares = [
         sum(it.heavy_flavour_share * it.background.value for it in bins)
         / sum(it.background.value for it in bins)
@@ -180,7 +167,7 @@ def maps(bench: Bench) -> dict[str, Rows]:
                     seed, *overrides, *ALONE, "likelihood.method=map", "scan.pseudo_experiments=2000"
                 )
             )
-            scans.append(scan(bench.folder, bench.folder.read_card(), Request()))
+            scans.append(hepsom.scan(bench.folder.root).scan)
         rows.append(
             [
                 name,

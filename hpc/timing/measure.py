@@ -31,7 +31,6 @@ SHARE_OF_PAPER = 0.2
 TABLE_CARD = f"""
 features.names = {[f"x{index}" for index in range(FEATURES)]}
 map.samples = ["usual"]
-analysis.signal_branching = 1
 [samples]
 usual = {{ process = "files", role = "background", input.files = ["0.parquet"], cross_section_fb = 100 }}
 odd = {{ process = "files", role = "signal", input.files = ["1.parquet"], cross_section_fb = 0.1 }}

@@ -54,7 +54,7 @@ def reason_to_give_up(job: Job) -> str | None:
 
 
 def job_name(role: Literal["driver", "worker"], folder: Folder) -> str:
-    """Jobs are found by a name that comes from their folder, so none is lost with the driver that made it."""
+    """Jobs are job_ids by a name that comes from their folder, so none is lost with the driver that made it."""
     return f"hepsom-{role}-{digest(str(folder.root.resolve()))[:10]}"
 
 
@@ -112,9 +112,9 @@ def submit(script: str, *options: str) -> str:
     """The new job's id."""
     answer = call("sbatch", "--parsable", *options, script=script)
     # Some sites wrap sbatch and print a notice first.
-    if not (found := re.findall(r"^(\d+)(?:;\S+)?$", answer, re.MULTILINE)):
+    if not (job_ids := re.findall(r"^(\d+)(?:;\S+)?$", answer, re.MULTILINE)):
         raise ClusterError(f"sbatch printed no job id: {answer.strip()!r}")
-    return found[-1]
+    return job_ids[-1]
 
 
 def cancel(*job_ids: str) -> None:

@@ -18,10 +18,10 @@ from pathlib import Path
 import psutil
 
 from hepsom.cluster.logs import read_tail
-from hepsom.cluster.outcome import Outcome
 from hepsom.cluster.worker.cleanup import Cleanup
 from hepsom.cluster.worker.node import ONE_THREAD, scratch_folder
 from hepsom.errors import ClusterError
+from hepsom.work import Outcome
 
 # A child that keeps more than this share of a worker's memory between tasks is replaced.
 KEPT_MEMORY_SHARE = 0.6
@@ -116,23 +116,23 @@ def _require_shared(private: Path) -> None:
 
 
 def _require_versions(wanted: dict[str, str]) -> None:
-    for package, found in versions().items():
-        if found != wanted[package]:
+    for package, installed in versions().items():
+        if installed != wanted[package]:
             raise ClusterError(
-                f"the worker on {socket.gethostname()} has {package} {found} and the driver "
+                f"the worker on {socket.gethostname()} has {package} {installed} and the driver "
                 f"{wanted[package]}, so its parts would differ; run both in one Python environment"
             )
 
 
 def versions() -> dict[str, str]:
     """Of the packages that decide what a part holds."""
-    found = {}
+    installed = {}
     for package in ("hepsom", "pythia8mc", "fastjet"):
         try:
-            found[package] = metadata.version(package)
+            installed[package] = metadata.version(package)
         except metadata.PackageNotFoundError:
-            found[package] = "(none)"
-    return found
+            installed[package] = "(none)"
+    return installed
 
 
 def stop_task_processes(run: Path) -> None:

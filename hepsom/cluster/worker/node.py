@@ -47,8 +47,8 @@ def own_address(interface: str | None) -> str:
     """The IPv4 address at which other nodes reach this one. Nothing is sent to find it."""
     addresses = {
         name: address.address
-        for name, found in psutil.net_if_addrs().items()
-        for address in reversed(found)
+        for name, own in psutil.net_if_addrs().items()
+        for address in reversed(own)
         if address.family == socket.AF_INET
     }
     if interface is not None:

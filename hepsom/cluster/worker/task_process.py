@@ -9,8 +9,8 @@ import time
 import traceback
 from multiprocessing.connection import Connection
 
-from hepsom.cluster.outcome import Outcome
 from hepsom.errors import HepsomError
+from hepsom.work import Outcome
 
 
 def perform(call: bytes) -> Outcome:

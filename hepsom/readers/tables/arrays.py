@@ -16,7 +16,7 @@ import numpy as np
 from hepsom.config.base import unknown_name
 from hepsom.errors import InputError
 from hepsom.readers.survey import Slice
-from hepsom.readers.tables.table import Table, among, content_identity, row_slices
+from hepsom.readers.tables.table import TableFile, among, content_identity, row_slices
 from hepsom.records import Columns
 
 NUMERIC_KINDS = "biuf"
@@ -51,7 +51,7 @@ class Column(NamedTuple):
 Layout = dict[str, Column | None]
 
 
-class ArrayTable(Table):
+class ArrayTable(TableFile):
     """The table of a file that `tree` names, or else the only one with any of the features."""
 
     def __init__(

@@ -9,14 +9,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hepsom.readers.survey import Slice
-from hepsom.readers.tables.table import Table, content_identity, row_slices
+from hepsom.readers.tables.table import TableFile, content_identity, row_slices
 from hepsom.records import Columns, offsets_of
 
 NUMERIC = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
 END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
-class ParquetTable(Table):
+class ParquetTable(TableFile):
     def __init__(self, source: str, stack: contextlib.ExitStack) -> None:
         self._source = source
         self._file = stack.enter_context(pq.ParquetFile(pa.OSFile(source), page_checksum_verification=True))
@@ -43,7 +43,7 @@ class ParquetTable(Table):
                 return
 
 
-class ArrowTable(Table):
+class ArrowTable(TableFile):
     sequential = True  # only a batch itself tells its length
 
     def __init__(self, source: str, stack: contextlib.ExitStack) -> None:

@@ -22,7 +22,7 @@ import pyarrow.csv
 
 from hepsom.errors import InputError
 from hepsom.readers.survey import Slice
-from hepsom.readers.tables.table import Table, among
+from hepsom.readers.tables.table import TableFile, among
 from hepsom.readers.text import is_compressed, open_bytes
 from hepsom.records import Columns
 
@@ -59,7 +59,7 @@ class Header(NamedTuple):
     rows: list[list[str]]  # the first ones under it
 
 
-class CsvTable(Table):
+class CsvTable(TableFile):
     """Of the columns, `features` help to find the header, and those in `checked` may hold no text."""
 
     def __init__(

@@ -12,7 +12,7 @@ from hepsom.config.inputs import FileInput
 from hepsom.errors import InputError
 from hepsom.normalisation import nominal_weight
 from hepsom.readers.survey import Slice, Survey, blaming
-from hepsom.readers.tables.table import Table, among
+from hepsom.readers.tables.table import TableFile, among
 from hepsom.records import Jets
 from hepsom.variables import MAP_COLUMNS, SPLIT_COLUMNS, VARIABLES
 
@@ -86,7 +86,7 @@ def _open(
     features: Sequence[str],
     checked: Collection[str],
     stack: contextlib.ExitStack,
-) -> Table:
+) -> TableFile:
     features = [
         bare if (bare := name.removeprefix(RESERVED_PREFIX)) in RESERVED else name for name in features
     ]
@@ -114,7 +114,7 @@ def _open(
 
 
 def _stored_names(
-    source: str, table: Table, features: Sequence[str], used: Sequence[str], chosen_weight: str | None
+    source: str, table: TableFile, features: Sequence[str], used: Sequence[str], chosen_weight: str | None
 ) -> dict[str, str]:
     """The file's name for each stored column. Where only case differs, the card's spelling is stored."""
     spelling = {name.lower(): name for name in (*VARIABLES, *RESERVED, *used)}
@@ -153,7 +153,7 @@ def _stored_names(
     return dict(sorted(columns.items()))
 
 
-def _lacking(source: str, table_format: str, table: Table, missing: list[str], usable: list[str]) -> str:
+def _lacking(source: str, table_format: str, table: TableFile, missing: list[str], usable: list[str]) -> str:
     message = (
         f"{source} is read as a feature table, and lacks numeric columns for the card's features "
         f"{', '.join(missing)}. "

@@ -11,7 +11,7 @@ from hepsom.records import Columns
 VALUES_A_SLICE = 4_000_000
 
 
-class Table(Protocol):
+class TableFile(Protocol):
     names: list[str]  # columns with one number a row
     others: list[str]  # text, lists and the like
     partly_text: Collection[str] = ()  # those of `names` that hold text too, such as 2017 and 2016APV

@@ -11,13 +11,13 @@ from hepsom.config.base import unknown_name
 from hepsom.errors import InputError
 from hepsom.readers.root import open_root, root_identity, tree_names
 from hepsom.readers.survey import Slice
-from hepsom.readers.tables.table import Table, row_slices
+from hepsom.readers.tables.table import TableFile, row_slices
 from hepsom.records import Columns
 
 NUMERIC_FIELDS = ("bool", "float", "double", "std::int", "std::uint")
 
 
-class TreeTable(Table):
+class TreeTable(TableFile):
     def __init__(self, source: str, stack: contextlib.ExitStack, tree: str | None) -> None:
         directory = stack.enter_context(open_root(source))
         trees = tree_names(directory)

@@ -11,7 +11,6 @@ import zarr
 
 from hepsom.cluster.launch import wanted_workers
 from hepsom.cluster.session import Cluster, open_cluster
-from hepsom.cluster.trial import trial_folder
 from hepsom.cluster.worker.node import machine
 from hepsom.config.base import unknown_name
 from hepsom.config.card import Card
@@ -20,7 +19,7 @@ from hepsom.errors import ConfigError
 from hepsom.produce.partition import Partition
 from hepsom.produce.preflight import check_samples
 from hepsom.store.folder import Folder
-from hepsom.store.outputs import changing
+from hepsom.store.outputs import changing, trial_folder
 from hepsom.tools.scaling import workloads
 from hepsom.tools.scaling.output import FILES, STUDIES, write_scaling
 from hepsom.tools.scaling.results import UNITS, Launch, Scaling, Stage, Study, Timing, planned, points_of
