@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hepsom.analysis.rows import describe
+from hepsom.analysis.rows import Reader
 from hepsom.physics.selection import passes_lepton_cut
 from hepsom.records import BOTTOM, CHARM
 from hepsom.store.folder import Folder
@@ -27,7 +27,7 @@ def load(path: Path, preselected: bool) -> dict[str, tuple[dict, dict]]:
         if manifest is None:
             continue
         jets = read_jets(folder.root, manifest)
-        columns = describe(jets, card, manifest)
+        columns = dict(Reader.of(card, manifest).rows(jets))
         jet_of_subjet = np.repeat(np.arange(len(jets)), columns["n_subjets"])
         for key, flavour in (("true b subjets", BOTTOM), ("true c subjets", CHARM)):
             columns[key] = np.bincount(jet_of_subjet, jets.subjets["flavour"] == flavour, len(jets))

@@ -3,7 +3,6 @@
 import itertools
 
 import numpy as np
-from hepsom.stats.counting import share
 from sklearn.metrics import adjusted_rand_score
 
 import hepsom

@@ -54,7 +54,7 @@ def reason_to_give_up(job: Job) -> str | None:
 
 
 def job_name(role: Literal["driver", "worker"], folder: Folder) -> str:
-    """Jobs are job_ids by a name that comes from their folder, so none is lost with the driver that made it."""
+    """Jobs are found by a name that comes from their folder, so none is lost with the driver that made it."""
     return f"hepsom-{role}-{digest(str(folder.root.resolve()))[:10]}"
 
 
