@@ -20,6 +20,7 @@ from hepsom.random import keyed_uniform
 from hepsom.records import Columns, Jets, concatenate_columns
 from hepsom.som.locator import Locator
 from hepsom.som.outliers import clipped, usual_range
+from hepsom.som.spreading import spreading
 from hepsom.store.features import read_spooled_jets, spool_jets, write_features
 from hepsom.store.files import digest, write_atomically
 from hepsom.store.folder import Folder
@@ -222,13 +223,16 @@ def train_map(
     units, rows = _scale(card, jets, samples), sum(jets.counts.values())
     som = SOM(**card.map.som_options, random_state=card.seed, track_topographic_error=True)
     trained = TrainedMap(som, card.features.names, units, _map_key(card, training_streams(folder, card)))
+    factor = spreading(trained.scale(jets.features), jets.weight, card.seed, card.map.evenness)
 
     def scaled_rows() -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for sample in samples:
             for path in sample["spooled"]:
                 weight, *columns = read_spooled_jets(path).columns.values()
                 path.unlink()
-                yield units.of_columns(columns), weight * (rows / len(samples) / sample["training_weight"])
+                scaled = units.of_columns(columns)
+                weight = weight * (rows / len(samples) / sample["training_weight"])
+                yield scaled, weight * factor(scaled) if card.map.evenness else weight
 
     features, weights = write_features(staging.features_store, card.features.names, rows, scaled_rows())
     log.info("training a %d x %d map on %s jets", *card.map.shape, f"{rows:,}")

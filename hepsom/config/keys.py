@@ -27,7 +27,7 @@ FORMAT_1_SETTINGS = {
     "toroidal metric",
 }
 # A later setting has no effect at its default, unless this gives the value that does what format 1 did.
-AS_IN_FORMAT_1: dict[tuple[str, str], Any] = {("Map", "scaling"): "min_max"}
+AS_IN_FORMAT_1: dict[tuple[str, str], Any] = {("Map", "scaling"): "min_max", ("Map", "evenness"): 0}
 
 
 def keyed_settings(section: BaseModel, without: Collection[str] = ()) -> dict[str, Any]:

@@ -16,6 +16,8 @@ class Map(Section):
     """Share of those samples' events that train the map. The others are held out for every result."""
     scaling: Literal["robust", "min_max"] = "robust"
     """What spans 0 to 1: each feature's range without outliers and placeholders, or its whole range."""
+    evenness: Annotated[float, Field(ge=0, le=1)] = 0.75
+    """Share of the training weight spread evenly over where jets lie, so that rare ones get nodes too."""
     shape: tuple[Side, Side] = (60, 70)
     """Rows and columns of nodes."""
     epochs: Annotated[int, Field(ge=1, le=100_000)] = 50
@@ -42,4 +44,4 @@ class Map(Section):
     @property
     def som_options(self) -> dict[str, Any]:
         """The settings that are parameters of `SOM`."""
-        return self.model_dump(exclude={"samples", "training_fraction", "scaling"})
+        return self.model_dump(exclude={"samples", "training_fraction", "scaling", "evenness"})

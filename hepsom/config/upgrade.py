@@ -9,7 +9,7 @@ T_TO_CH_SIGNALS = {"tw_hbb", "tw_hww", "tw_hzz", "tt_hbb"}
 def upgraded(card: Table) -> Table:
     samples, analysis = card["samples"], card["analysis"]
     implied: Table = {
-        "map": {"scaling": AS_IN_FORMAT_1["Map", "scaling"]},
+        "map": {name: AS_IN_FORMAT_1["Map", name] for name in ("scaling", "evenness")},
         "likelihood": {"compare": ["map", "supervised_map", "tag_counts", "k_means", "boosted_trees"]},
         "analysis": {"tables_are_preselected": True},
     }

@@ -84,7 +84,7 @@ def test_an_injected_signal_is_found_at_the_size_that_the_power_promises(tmp_pat
     assert "so small a simulation" in plain.notes[1]
     injected = scan(folder, card, injected={"tw_hbb": 3 * power.events_for_half})
     assert injected.global_p < 0.01
-    assert next(shift for shift in injected.features if shift.name == "n_b").pull > 0.5
+    assert next(shift for shift in injected.features if shift.name == "n_b").pull > 0.4
 
 
 @pytest.mark.parametrize(
