@@ -318,7 +318,8 @@ class Analyser:
             yield f"Region {region} is left out: sample {name} has no column {variable}."
 
     def _sample_notes(self, name: str, sample: Yields) -> Iterator[str]:
-        yield from (note for manifest in self._stored[name].values() for note in manifest.notes)
+        for manifest in self._stored[name].values():
+            yield from manifest.notes_for(self.card.sample(name))
         if not sample.counts.jet.events:
             yield "no selected jet is available for the yields."
         if cuts := sample.layout.score_cuts:

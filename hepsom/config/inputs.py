@@ -28,7 +28,7 @@ class FileInput(Section):
     skip_bad_files: bool = False
     """Leave out files that cannot be read, normalise to the rest, and list them."""
     tree: str | None = None
-    """The tree to read as a feature table, in a ROOT file that has several."""
+    """The ROOT tree or HDF5 group to read as a feature table, in a file that has several."""
     weight: str | None = None
     """The event weight: its name, its number in a Delphes file, or `none`. Unset: the nominal one."""
     b_score: str | None = None

@@ -74,7 +74,8 @@ class Attempt:
 
     event: int
     generator_weight: float
-    filter_weight: float  # makes up for the filters and for a forced decay
+    filter_weight: float
+    decay_weight: float  # counts the tops that could have had the forced decay
     vetoed: bool
 
 
@@ -228,11 +229,13 @@ class AttemptLog(pythia8mc.UserHooks):
             event, generator_weight, weight = self._feed.event, 1.0, self._feed.weight
         else:
             info = self.pythia.infoPython()
-            event, generator_weight = len(self.attempts), info.weight()
-            weight = self._top_decay.weight if self._top_decay else 1.0
+            event, generator_weight, weight = len(self.attempts), info.weight(), 1.0
             if number := info.getEventAttribute(NUMBER_ATTRIBUTE):
                 event, self._vetoed = int(number), status in MERGING_VETOES
-        self.attempts.append(Attempt(event, generator_weight, weight / self._chance, self._vetoed))
+        decay_weight = self._top_decay.weight if self._top_decay else 1.0
+        self.attempts.append(
+            Attempt(event, generator_weight, weight / self._chance, decay_weight, self._vetoed)
+        )
         self._chance, self._vetoed = 1.0, False
 
     def _partons(self, event: pythia8mc.Event) -> Partons:

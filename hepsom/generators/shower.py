@@ -82,12 +82,14 @@ class Shower:
     def _tally(
         self, total: float, squares: float, cross_section_fb: float | None, lost: Sequence[float]
     ) -> Tally:
+        decay_weights = [attempt.decay_weight for attempt in self._log.attempts]
         return Tally(
             generated=self._events,
             sum_weights=total,
             sum_squared_weights=squares,
             cross_section_fb=cross_section_fb,
             energy=self._energy,
+            decay_weight=np.mean(decay_weights or 1),
             lost_events=len(lost),
             lost_weight=sum(map(abs, lost)),
             lost_reason=self._console.complaints if len(lost) else "",
@@ -213,7 +215,7 @@ def _records(particles: ak.contents.ListOffsetArray, attempts: list[Attempt]) ->
     mother = fields["mother1"].data
     return EventRecords(
         event=np.array([attempt.event for attempt in attempts]),
-        weight=np.array([attempt.generator_weight * attempt.filter_weight for attempt in attempts]),
+        weight=np.array([a.generator_weight * a.filter_weight * a.decay_weight for a in attempts]),
         offsets=particles.offsets.data,
         momentum=np.column_stack([fields["p"][name].data for name in ("px", "py", "pz", "e")]),
         pdg_id=fields["id"].data,

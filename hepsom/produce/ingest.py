@@ -37,7 +37,7 @@ INGEST_VERSION = 1
 QUICK_FILES, QUICK_BYTES = 8, 32 * 2**20
 # Each task must decompress all that precedes its slices, so their number is bounded.
 SEQUENTIAL_TASKS = 8
-UNSIMULATED = (".root", ".csv", ".tsv", ".parquet", ".npz")
+UNSIMULATED = (".root", ".csv", ".tsv", ".parquet", ".arrow", ".feather", ".h5", ".hdf5", ".npz", ".npy")
 FILES_NAMED = 10
 STEPS_LEFT = {"LHE": ["generation", "detector", "jets"], "HepMC": ["detector", "jets"], "table": []}
 
@@ -78,7 +78,7 @@ class IngestPlan:
         self._tasks = 0
         # What the sample depends on beyond its physics settings, as far as is known without opening a file.
         stamps = [(source, stamp(source)) for source in self._sources]
-        names = card.features.names, card.analysis.regions
+        names = card.features.names, card.used_variables()
         versions = INGEST_VERSION, SIMULATION_VERSION, REVISION
         self.key = digest([versions, card.seed, names, stamps, sample.role == "data"])
 

@@ -10,11 +10,11 @@ from hepsom.config.simulation import Preselection
 from hepsom.normalisation import NO_CROSS_SECTION, FileTotals, mean_by_events
 
 
-class Record(BaseModel):
+class _Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
-class _Growing(Record):
+class _Growing(_Frozen):
     """Fields that format 1 lacked are written only where they are used, so that its digests still hold."""
 
     LATER_FIELDS: ClassVar[tuple[str, ...]]
@@ -28,7 +28,7 @@ class Tally(_Growing):
     """What went into a part. Events that a filter dropped count as generated."""
 
     LATER_FIELDS = (
-        *("energy", "lost_events", "lost_weight", "lost_reason"),
+        *("energy", "decay_weight", "lost_events", "lost_weight", "lost_reason"),
         *("merging", "unmerged_sum_weights", "unmerged_cross_section_fb"),
     )
 
@@ -40,6 +40,8 @@ class Tally(_Growing):
     cpu_seconds: float = 0
     energy: float | None = None
     """Of the collisions that Pythia made or showered, in GeV."""
+    decay_weight: float = 1
+    """The mean factor of a forced decay on the jets' weights: 2 where either top of a pair can have it."""
     lost_events: int = 0
     """Those that Pythia gave up on, for `lost_reason`. The sizes of their weights add up to `lost_weight`."""
     lost_weight: float = 0
@@ -91,7 +93,7 @@ def file_totals(source: str, parts: Sequence[PartRecord]) -> FileTotals:
     )
 
 
-class Manifest(Record):
+class Manifest(_Frozen):
     """One stream of one sample. It is written only when all its parts exist."""
 
     sample: str
@@ -119,6 +121,10 @@ class Manifest(Record):
     @property
     def sum_weights(self) -> float:
         return sum(part.tally.sum_weights * part.weight_scale for part in self.parts)
+
+    @property
+    def decay_weight(self) -> float:
+        return mean_by_events([(part.tally.decay_weight, part.tally.generated) for part in self.parts]) or 1
 
     @property
     def rows(self) -> int:

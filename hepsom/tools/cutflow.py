@@ -64,6 +64,8 @@ def _stream_counts(folder: Folder, card: Card, manifest: Manifest) -> dict[str, 
         of_leading.append(CutCounts.of(card, manifest.sample, take_rows(columns, jets.columns["rank"] == 0)))
     every, leading = add_up(of_all), add_up(of_leading)
     counts: dict[str, Any] = {"stream": manifest.stream, "generated": manifest.generated}
+    # The number of tops that could have had a forced decay belongs with its branching ratio.
+    all_events = manifest.sum_weights * manifest.decay_weight
     for stage, all_jets, events in (
         ("selected", every.jet, leading.jet),
         ("preselected", every.preselected, leading.preselected),
@@ -71,13 +73,13 @@ def _stream_counts(folder: Folder, card: Card, manifest: Manifest) -> dict[str, 
         counts[f"{stage}_jets"] = all_jets.events
         counts[f"{stage}_weight"] = all_jets.weight
         counts[f"{stage}_effective_jets"] = all_jets.effective_events
-        counts[f"{stage}_efficiency"] = events.weight / manifest.sum_weights if manifest.sum_weights else None
+        counts[f"{stage}_efficiency"] = events.weight / all_events if all_events else None
     if manifest.lepton_filter:  # it keeps too few of the jets that fail the lepton cut to tell
         counts["selected_efficiency"] = None
     return counts | {
         "sum_weights": manifest.sum_weights,
         "cross_section_fb": cross_section_fb(card, manifest),
-        "branching_ratio": card.sample(manifest.sample).branching_ratio,
+        "branching_ratio": card.sample(manifest.sample).branching_ratio * manifest.decay_weight,
         "cpu_seconds": manifest.cpu_seconds,
-        "notes": manifest.notes,
+        "notes": manifest.notes_for(card.sample(manifest.sample)),
     }

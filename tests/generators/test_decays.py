@@ -144,6 +144,7 @@ def test_a_top_pair_of_a_file_counts_for_both_tops():
     shower = shower_lhe(card, "mine", survey, survey.slices[0], seed=1)
     (records,) = shower
     assert records.weight.sum() / shower.tally().sum_weights == pytest.approx(2)
+    assert shower.tally().decay_weight == pytest.approx(2)
     assert list(decays([records], 25)) == [[(5, 5)]] * 4
 
 
