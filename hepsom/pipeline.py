@@ -26,7 +26,7 @@ from hepsom.store.outputs import (
     changing,
     check_logs_and_samples,
 )
-from hepsom.store.samples import requested_streams
+from hepsom.store.samples import check_parts, requested_streams
 from hepsom.work import Plan
 
 if TYPE_CHECKING:
@@ -150,7 +150,9 @@ def analyse(card_of: CardOf, folder: Folder, compute: Compute) -> None:
         has_report = command.outputs.holds(REPORT_PAGE)  # it must not go on showing the old numbers
         command.outputs.check(_report_names(command.card) if has_report else ())
         whole, counted = command.reusable()
-        if not whole:
+        if whole:
+            check_parts(folder, command.card)  # results that cannot be made again are not to pass as sound
+        else:
             command.analyse(counted)
         command.commit()
         if has_report and not command.outputs.holds(REPORT_PAGE):

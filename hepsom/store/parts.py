@@ -41,16 +41,21 @@ def write_part(root: Path, file: str, jets: Jets, tally: Tally) -> PartRecord:
     return PartRecord(file=file, checksum=_content_checksum(members), rows=len(jets), tally=tally)
 
 
-def read_part(root: Path, file: str) -> tuple[Jets, PartRecord]:
-    """A whole part, verified. Raises StoreError if it is missing or damaged."""
-    path = root / file
+def sealed_bytes(path: Path) -> bytes:
+    """A part's file. Raises StoreError if it is missing or damaged."""
     remedy = "Repeat the `hepsom run`, `generate` or `ingest` that made it: only this part is redone"
     try:
         content = path.read_bytes()
     except OSError as error:
         raise StoreError(f"cannot read the part {path}: {error.strerror}. {remedy}") from error
-    if content[-CHECKSUM_LENGTH:] != _seal(content[:-CHECKSUM_LENGTH]):
+    if content[-CHECKSUM_LENGTH:] != _seal(memoryview(content)[:-CHECKSUM_LENGTH]):
         raise StoreError(f"the part {path} is damaged: its checksum is wrong. {remedy}")
+    return content
+
+
+def read_part(root: Path, file: str) -> tuple[Jets, PartRecord]:
+    """A whole part, verified. Raises StoreError if it is missing or damaged."""
+    content = sealed_bytes(path := root / file)
     with zipfile.ZipFile(io.BytesIO(content)) as zipped:
         members = {name: cpu.Buffer.from_bytes(zipped.read(name)) for name in zipped.namelist()}
     group = zarr.open_group(MemoryStore(members), mode="r", zarr_format=3)  # type: ignore[arg-type]
@@ -72,7 +77,7 @@ def find_part(root: Path, file: str) -> tuple[Jets, PartRecord] | None:
         return None
 
 
-def _seal(body: bytes) -> bytes:
+def _seal(body: bytes | memoryview) -> bytes:
     return hashlib.sha256(body).hexdigest().encode()
 
 
@@ -80,7 +85,7 @@ def _content_checksum(members: Mapping[str, Buffer]) -> str:
     """Of the tables alone. The attributes hold the CPU time, which differs if a part is made twice."""
     checksum = hashlib.sha256()
     for name in sorted(members.keys() - {"zarr.json"}):
-        checksum.update(members[name].to_bytes())
+        checksum.update(members[name].as_buffer_like())
     return checksum.hexdigest()[:16]
 
 

@@ -82,6 +82,14 @@ def stored_samples(folder: Folder, card: Card) -> dict[str, dict[Stream, Manifes
     return {name: streams for name in card.samples if (streams := stored_streams(folder, card, name))}
 
 
+def check_parts(folder: Folder, card: Card) -> None:
+    from hepsom.store.parts import sealed_bytes  # loads zarr
+
+    for streams in stored_samples(folder, card).values():
+        for part in (part for manifest in streams.values() for part in manifest.parts):
+            sealed_bytes(folder.root / part.file)
+
+
 def chosen_stream(folder: Folder, card: Card, name: str, stream: Stream | None) -> Manifest:
     """The stream asked for; if none is, `selected` where it is stored."""
     if stream is not None and stream not in STREAMS:

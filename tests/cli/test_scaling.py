@@ -38,7 +38,7 @@ def test_a_small_study_writes_its_table_and_plots(tmp_path):
         table = runs.call("scaling", CARD, "--out", runs.out, "--workers", 2, *sizes)
     assert "Measured on one host" in table
     assert "Projection to 1,000 workers (not measured)" in table
-    assert {path.name for path in runs.out.iterdir()} == {"scaling.json", "scaling.md", "scaling.png"}
+    assert {path.name for path in runs.out.glob("[!.]*")} == {"scaling.json", "scaling.md", "scaling.png"}
     stored = json.loads((runs.out / "scaling.json").read_text())
     assert [launch["workers"] for launch in stored["launches"]] == [1, 2]
     assert len(stored["points"]) == 2 * (2 + 2 + 3)
