@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from hepsom.analysis.map_scan import MapScan  # noqa: F401
     from hepsom.api import *  # noqa: F403
     from hepsom.som.classifier import SOMClassifier  # noqa: F401
     from hepsom.som.estimator import SOM  # noqa: F401
@@ -17,6 +18,7 @@ _COMMANDS = (
 _HOMES = {
     "SOM": "hepsom.som.estimator",
     "SOMClassifier": "hepsom.som.classifier",
+    "MapScan": "hepsom.analysis.map_scan",
     "asimov_significance": "hepsom.stats.significance",
     "HepsomError": "hepsom.errors",
     **dict.fromkeys(("Run", "open_run", *_COMMANDS), "hepsom.api"),

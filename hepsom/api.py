@@ -9,7 +9,7 @@ import logging
 import os
 import shlex
 import tempfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -74,10 +74,8 @@ class Run:
     def jets(self, sample: str, stream: Stream | None = None) -> "Columns":
         """The columns of `hepsom export`, by name, ready for `pandas.DataFrame` or `awkward.zip`."""
         from hepsom.records import concatenate_columns
-        from hepsom.tools.export import jet_rows
 
-        batches = jet_rows(self._folder, self.card, self.manifest(sample, stream), self._placement)
-        return concatenate_columns(list(batches))
+        return concatenate_columns(list(self._jet_rows(self.manifest(sample, stream))))
 
     def subjets(self, sample: str, stream: Stream | None = None) -> "Columns":
         """`n_subjets` rows for each row of `jets`: `jet`, `event`, `tag` and the stored columns."""
@@ -149,6 +147,15 @@ class Run:
         from hepsom.report.page import summarise
 
         return summarise(findings_of(self.results))
+
+    def _jet_rows(self, manifest: Manifest) -> "Iterator[Columns]":
+        from hepsom.tools.export import jet_rows
+
+        try:
+            scan = self.scan
+        except StoreError:  # none was made, or it is stale
+            scan = None
+        return jet_rows(self._folder, self.card, manifest, self._placement, scan)
 
     @cached_property
     def _placement(self) -> "MapPlacement | None":
@@ -289,7 +296,10 @@ def scan(
     inject: Mapping[str, float] | None = None,
     **where: Any,
 ) -> Run:
-    """Look for an excess anywhere on the map. `inject` adds so many events of samples, or of "signal"."""
+    """Look for an excess anywhere on the map.
+
+    `inject` adds so many events of samples, or of "signal", to pseudo-data unless `data` names a sample.
+    """
     card_of = _stored_card(folder, overrides)
     from hepsom import pipeline
 
@@ -315,13 +325,13 @@ def cutflow(folder: PathLike) -> dict[str, dict[str, Any]]:
 def export(folder: PathLike, sample: str, output: PathLike, *, preselected: bool = False) -> Manifest:
     """Write `Run.jets` to a .npz, .root, .parquet or .csv file, in batches. Gives what it was made from."""
     from hepsom.store.tables import check_table_name, write_table
-    from hepsom.tools.export import check_target, jet_rows
+    from hepsom.tools.export import check_target
 
     check_table_name(path := Path(output))
     opened = Run(folder)
     manifest = opened.manifest(sample, "preselected" if preselected else None)
     check_target(opened._folder, opened.card, path)
-    write_table(path, jet_rows(opened._folder, opened.card, manifest, opened._placement))
+    write_table(path, opened._jet_rows(manifest))
     return manifest
 
 

@@ -163,7 +163,7 @@ def scan(
     card_of: CardOf, folder: Folder, compute: Compute, data: str | None, injected: Mapping[str, float]
 ) -> None:
     from hepsom.analysis.map import load_map
-    from hepsom.analysis.scan import ScanRequest, scan
+    from hepsom.analysis.scan import ScanRequest, Search
 
     request = ScanRequest(data, injected)
     request.data_sample(folder, card_of())
@@ -177,7 +177,7 @@ def scan(
         else:
             results, analyser = command.analyse(counted)
             trained = analyser.trained
-        record = scan(folder, card, trained, results, request, command.cluster)
+        record = Search(folder, card, trained, results, request, command.cluster).scan()
         key = stored.inputs_key(
             folder, card.to_table(), staging.map_file if staging.map_file.exists() else None
         )

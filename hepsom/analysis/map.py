@@ -53,6 +53,19 @@ class Scale:
     # (2, features): whether training jets lay far below, or far above. Such values are then pulled in.
     has_outliers: np.ndarray
 
+    @classmethod
+    def of(cls, whole: Extremes, features: np.ndarray, weight: np.ndarray, *, robust: bool) -> "Scale":
+        """From the range of all the rows, and some or all of those rows."""
+        ends, has_outliers = np.array([whole.low, whole.high]), np.zeros((2, len(whole.low)), bool)
+        if robust:
+            step = -(-len(weight) // RANGE_ROWS)
+            usual = np.array(usual_range(features[::step], weight[::step]))
+            # The thinned rows miss the last of a tail, which is no reason to pull it in.
+            has_outliers = np.abs(ends - usual) > (usual[1] - usual[0]) / 2
+            has_outliers &= usual[1] > usual[0]
+            ends = np.where(has_outliers, usual, ends)
+        return cls(ends[0], ends[1], has_outliers)
+
     @property
     def span(self) -> np.ndarray:
         return np.where(self.maximum > self.minimum, self.maximum - self.minimum, 1)
@@ -257,15 +270,7 @@ def training_cpu_seconds(folder: Folder, trained: TrainedMap) -> float | None:
 
 def _scale(card: Card, jets: TrainingJets, samples: Sequence[Sums]) -> Scale:
     whole = sum((sample["feature_range"] for sample in samples[1:]), samples[0]["feature_range"])
-    ends, has_outliers = np.array([whole.low, whole.high]), np.zeros((2, len(whole.low)), bool)
-    if card.map.scaling == "robust":
-        step = -(-len(jets.weight) // RANGE_ROWS)
-        usual = np.array(usual_range(jets.features[::step], jets.weight[::step]))
-        # The thinned rows miss the last of a tail, which is no reason to pull it in.
-        has_outliers = np.abs(ends - usual) > (usual[1] - usual[0]) / 2
-        has_outliers &= usual[1] > usual[0]
-        ends = np.where(has_outliers, usual, ends)
-    return Scale(ends[0], ends[1], has_outliers)
+    return Scale.of(whole, jets.features, jets.weight, robust=card.map.scaling == "robust")
 
 
 def _fit(

@@ -26,6 +26,8 @@ class Variation(NamedTuple):
 
 def variations(card: Card) -> dict[str, Variation]:
     sizes = card.systematics
+    if not sizes.enabled:
+        return {}
     return {
         **{
             rate: Variation(size, _is_truth_tagged, reweight=partial(_tagging_rate, rate))

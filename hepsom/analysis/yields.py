@@ -159,7 +159,9 @@ class Yields:
         """Of the rate: the card's, and that of the few preselected events of a factorised sample."""
         own, rate = self.sample.uncertainty, self._rate
         from_few = rate.error / rate.value if rate.value and rate.error else 0
-        return math.hypot(self.card.systematics.normalisation if own is None else own, from_few)
+        systematics = self.card.systematics
+        stated = systematics.normalisation if own is None else own
+        return math.hypot(stated if systematics.enabled else 0, from_few)
 
     def jet_efficiency(self) -> Count:
         return _efficiency(self.counts.jet, self.generated_weight)

@@ -131,7 +131,11 @@ def scan(
         str | None, _option("NAME", "The sample to scan. Default: the data sample, or else pseudo-data.")
     ] = None,
     inject: Annotated[
-        list[str] | None, _option("NAME=EVENTS", "Add events of a sample, or of `signal`. May be repeated.")
+        list[str] | None,
+        _option(
+            "NAME=EVENTS",
+            "Add events of a sample, or of `signal`, to pseudo-data or to --data. May be repeated.",
+        ),
     ] = None,
     overrides: SetOption = None,
     site: SiteOption = "local",

@@ -9,7 +9,6 @@ from hepsom.config.base import Luminosity, Probability, Section, Uncertainty
 from hepsom.config.training import Side
 
 Method = Literal["map", "supervised_map", "tag_counts", "k_means", "boosted_trees"]
-CALIBRATED_EVENTS = 100  # in a cell of the scan; see docs/reach.md
 
 
 class TaggingSystematics(Section):
@@ -24,6 +23,8 @@ class TaggingSystematics(Section):
 
 
 class Systematics(Section):
+    enabled: bool = True
+    """`false` takes the simulation as exact, its total too, but for its finite size."""
     normalisation: Uncertainty = 0.1
     """Relative uncertainty of the rate of each sample that sets no `uncertainty`. They are independent."""
     heavy_flavour: Probability = 0.3
@@ -69,9 +70,15 @@ class Likelihood(Section):
 
 
 class Scan(Section):
-    max_cells: Annotated[int, Field(ge=2, le=1000)] = 300
-    """The map is cut into at most so many connected cells, from which the regions are built."""
-    min_effective_events: Annotated[float, Field(ge=1)] = CALIBRATED_EVENTS
-    """Simulated background events on which each cell must rest. With fewer, p-values come out too low."""
-    pseudo_experiments: Annotated[int, Field(ge=100, le=10**7)] = 10_000
-    """No p-value comes out below one over this."""
+    resonance: str | None = None
+    """A variable, such as a mass, whose sidebands in the data give the background. Unset: the simulation."""
+    feature_scale: Annotated[float, Field(ge=0, le=0.2)] = 0.02
+    """Relative uncertainty of the scale of each of the map's features, in the simulation."""
+    tilt: Annotated[float, Field(ge=0, le=0.2)] = 0.02
+    """Uncertainty of the slope of each feature's distribution, per standard deviation, and of its width."""
+    max_cells: Annotated[int, Field(ge=2, le=1000)] = 1000
+    """The map is cut into at most so many cells, from which the regions are built."""
+    min_effective_events: Annotated[float, Field(ge=1)] = 10
+    """Simulated background events on which each cell must rest. Fewer than 10 count as 10."""
+    pseudo_experiments: Annotated[int, Field(ge=100, le=10**7)] = 2000
+    """At most so many give the global p-value. They stop once it is known to 7%, however small it is."""

@@ -2,12 +2,23 @@
 
 import numpy as np
 
-from hepsom.report.drawing import Drawing, literal, new_panels, on_map, outline, show_map
+from hepsom.report.drawing import (
+    MAX_PANELS,
+    Drawing,
+    literal,
+    new_panels,
+    on_map,
+    outline,
+    show_map,
+    variable_label,
+)
 from hepsom.report.findings import Findings
 from hepsom.report.likelihood import METHOD_NAMES
 from hepsom.report.table import Table, plain, with_error
 from hepsom.results.analysis import Results
 from hepsom.results.scan import ScanResult
+
+PULLED = 1
 
 
 def summarise_scan(scan: ScanResult) -> str:
@@ -16,24 +27,41 @@ def summarise_scan(scan: ScanResult) -> str:
 
 
 def sentences(scan: ScanResult) -> list[str]:
-    source = f"sample {scan.data}" if scan.data else "pseudo-data drawn from the background"
+    origin = "a smooth fit to the data" if scan.resonance else "the background"
+    source = f"sample {scan.data}" if scan.data else f"pseudo-data drawn from {origin}"
     added = "".join(f", with {events:g} events of {name} injected" for name, events in scan.injected.items())
-    apart = ", ".join(
-        f"{shift.name} {plain(shift.in_region)} against {plain(shift.everywhere)}"
-        for shift in scan.features[:3]
+    window = f", in {scan.window[0]:.4g} <= {scan.resonance} < {scan.window[1]:.4g}," if scan.window else ""
+    pulled = ", ".join(
+        f"{name} {pull.value:+.1f}" for name, pull in scan.pulls.items() if abs(pull.value or 0) > PULLED
+    )
+    background = (
+        f"The background is from the sidebands in {scan.resonance}"
+        if scan.resonance
+        else f"The background is from {scan.simulated_events:,.0f} effective simulated events"
+        + (f", scaled by {plain(scan.scale)} to that total" if scan.scale != 1 else "")
     )
     return [
-        f"Scan of {source}{added}: global p {_p_value(scan, scan.global_p)}, local p "
-        f"{_p_value(scan, scan.local_p)}.",
-        f"The most significant of {scan.regions:,} connected regions has {len(scan.nodes):,} nodes and holds "
+        f"Scan of {source}{added}: global p {_p_value(scan, scan.global_p)} ({scan.global_z:.1f} sigma), "
+        f"local p {_p_value(scan, scan.local_p)}.",
+        f"The most significant of {scan.regions:,} regions has {len(scan.nodes):,} nodes and{window} holds "
         f"{scan.observed:,} events where {with_error(scan.expected)} are expected (z = {scan.z:.2f}).",
-        f"What sets it apart from the whole background, by the mean: {apart}.",
-        f"{scan.events:,} events in {scan.cells} cells, against {scan.simulated_events:,.0f} effective "
-        f"simulated ones, which were scaled by {plain(scan.scale)} to that total. The p-values are from "
-        f"{scan.pseudo_experiments:,} pseudo-experiments that vary the data, the simulation and the "
-        "systematics.",
+        _what_it_is(scan),
+        *([f"Nuisances pulled by more than their uncertainty, in units of it: {pulled}."] if pulled else []),
+        f"The data are {scan.events:,} events in {scan.cells} cells. {background}.",
         *scan.notes,
     ]
+
+
+def _what_it_is(scan: ScanResult) -> str:
+    shifts = scan.features[:3]
+    means = ", ".join(
+        f"{shift.name} {with_error(shift.of_excess) if shift.of_excess else plain(shift.in_region)} against "
+        f"{plain(shift.everywhere)}"
+        for shift in shifts
+    )
+    if shifts[0].of_excess:
+        return f"The excess events against the whole background, by the mean: {means}."
+    return f"The region's background against all of it, by the mean: {means}."
 
 
 def label(results: Results, name: str) -> str:
@@ -43,13 +71,33 @@ def label(results: Results, name: str) -> str:
 def features(findings: Findings) -> Table:
     scan = findings.scan
     table = Table(
-        "What sets the region apart",
-        "Means of the map's features. The shift is of the background in the region from all of it, in "
-        "standard deviations.",
-        ["Feature", "Background", "Background in the region", "Data in the region", "Shift"],
+        "What sets the excess apart",
+        "Means of the map's features. The excess is the region's data less its background. The shift is its "
+        "distance from the whole background, in standard deviations; if the excess is too small to tell, "
+        "it is that of the region's background.",
+        ["Feature", "Background", "Background in the region", "Data in the region", "The excess", "Shift"],
     )
     for shift in scan.features if scan else ():
-        table.add(shift.name, shift.everywhere, shift.in_region, shift.of_data, round(shift.pull, 2))
+        table.add(
+            shift.name,
+            shift.everywhere,
+            shift.in_region,
+            shift.of_data,
+            shift.of_excess,
+            round(shift.pull, 2),
+        )
+    return table
+
+
+def pulls(findings: Findings) -> Table:
+    table = Table(
+        "The scan's nuisances",
+        "Fitted to the data outside the region, in units of each one's stated uncertainty. A pull of several "
+        "units means that the simulation is further off than the scan allows for.",
+        ["Nuisance", "Pull"],
+    )
+    for name, pull in findings.scan.pulls.items() if findings.scan else ():
+        table.add(name, pull)
     return table
 
 
@@ -92,8 +140,10 @@ def anomaly_scores(findings: Findings) -> Table:
 
 
 def _p_value(scan: ScanResult, p: float) -> str:
-    none_reached_it = p * (scan.pseudo_experiments + 1) < 1.5
-    return f"<= {1 / scan.pseudo_experiments:.2g}" if none_reached_it else f"= {p:.2g}"
+    # Earlier scans, which had no spectra, counted pseudo-experiments, and could show no less than one in all.
+    if not scan.features[0].edges and p * (scan.pseudo_experiments + 1) < 1.5:
+        return f"<= {1 / scan.pseudo_experiments:.2g}"
+    return f"= {p:.2g}" if p > 1e-300 else "< 1e-300"
 
 
 def excess(findings: Findings) -> Drawing:
@@ -108,17 +158,32 @@ def excess(findings: Findings) -> Drawing:
         label="z of the cell",
     )
     outline(left, np.isin(np.arange(pulls.size), scan.nodes).reshape(pulls.shape), "black")
-    right.plot(
-        scan.largest_z,
-        np.linspace(1, 0, 101).clip(min=1 / scan.pseudo_experiments),
-        label="Pseudo-experiments",
-    )
+    right.plot(scan.largest_z, np.linspace(1, 0, 101), label="Pseudo-experiments")
     right.axvline(scan.z, color="black", linestyle="--", label="This scan")
-    right.set(xlabel="Largest z of any region", ylabel="Global p-value", ylim=(0, 1.05))
+    right.set(xlabel="Largest z of any region", ylabel="Share that reach it", ylim=(0, 1.05))
     right.legend()
     return (
         figure,
-        "Each cell's excess, with the most significant region outlined; and how often chance does as much.",
+        "Each cell's excess, with the most significant region outlined; and the largest z that chance gives.",
+    )
+
+
+def spectra(findings: Findings) -> Drawing:
+    shifts = [shift for shift in findings.scan.features if shift.edges][:MAX_PANELS] if findings.scan else []
+    if not shifts:
+        return None
+    figure, panels = new_panels(len(shifts), 4, (3.6, 2.9))
+    for shift, axes in zip(shifts, panels, strict=True):
+        edges, data = np.array(shift.edges), np.array(shift.data)
+        axes.stairs(shift.background, edges, fill=True, alpha=0.5, label="Background")
+        centres, seen = (edges[1:] + edges[:-1]) / 2, data > 0
+        axes.errorbar(centres[seen], data[seen], np.sqrt(data[seen]), fmt="ko", ms=3, lw=1, label="Data")
+        axes.set(xlabel=variable_label(shift.name), ylim=(0, None))
+    panels[0].set_ylabel("Events")
+    panels[0].legend()
+    return (
+        figure,
+        "Data and fitted background in the most significant region. The outer bins hold the overflow.",
     )
 
 
@@ -137,5 +202,10 @@ def power(findings: Findings) -> Drawing:
     return figure, "The scan's power against injected signal. The dotted line is chance."
 
 
-FIGURES = {"scan": excess, "scan_power_curves": power}
-TABLES = {"scan_features": features, "scan_power": power_table, "anomaly_scores": anomaly_scores}
+FIGURES = {"scan": excess, "scan_spectra": spectra, "scan_power_curves": power}
+TABLES = {
+    "scan_features": features,
+    "scan_pulls": pulls,
+    "scan_power": power_table,
+    "anomaly_scores": anomaly_scores,
+}

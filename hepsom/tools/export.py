@@ -20,12 +20,17 @@ from hepsom.store.samples import cross_section_fb
 
 if TYPE_CHECKING:
     from hepsom.analysis.map import MapPlacement, TrainedMap
+    from hepsom.results.scan import ScanResult
 
 
 def jet_rows(
-    folder: Folder, card: Card, manifest: Manifest, placement: "MapPlacement | None"
+    folder: Folder,
+    card: Card,
+    manifest: Manifest,
+    placement: "MapPlacement | None",
+    scan: "ScanResult | None" = None,
 ) -> Iterator[Columns]:
-    """Batches of the table."""
+    """Batches of the table. With a `scan`, it marks the jets in that scan's most significant region."""
     sigma, total = cross_section_fb(card, manifest), manifest.sum_weights
     for rows in _rows(folder, card, manifest, placement):
         columns = dict(rows)
@@ -33,7 +38,19 @@ def jet_rows(
             columns["weight_fb"] = rows["weight"] * (
                 sigma * card.sample(manifest.sample).branching_ratio / total
             )
+        if scan and "node" in rows and (scan.resonance or "node") in rows:
+            if "in_region" in columns:  # a table's own
+                columns["input_in_region"] = columns.pop("in_region")
+            columns["in_region"] = _in_region(rows, scan)
         yield columns
+
+
+def _in_region(rows: Rows, scan: "ScanResult") -> np.ndarray:
+    inside = (rows["rank"] == 0) & rows["preselected"] & np.isin(rows["node"], scan.nodes)
+    if scan.resonance and scan.window:
+        mass = rows[scan.resonance].astype(np.float64)
+        inside &= (scan.window[0] <= mass) & (mass < scan.window[1])
+    return inside
 
 
 def feature_rows(folder: Folder, card: Card, manifest: Manifest) -> np.ndarray:

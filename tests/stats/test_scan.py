@@ -1,87 +1,121 @@
 import numpy as np
 import pytest
-from scipy import ndimage
+from scipy import optimize, stats
 from sklearn.metrics import roc_auc_score, roc_curve
-from threadpoolctl import threadpool_limits
 
-from hepsom.som.grid import Grid
 from hepsom.stats.anomaly import separation
-from hepsom.stats.cells import find_cells, find_patches
+from hepsom.stats.cells import find_cells, find_patches, find_regions
 from hepsom.stats.histogram import Histogram
+from hepsom.stats.look_elsewhere import excess_z
+from hepsom.stats.occupancy import Occupancy, Spectra
 from hepsom.stats.scan import Scanner
 
-GRID = Grid(8, 8)
-PATCHES = find_patches(GRID.positions(), GRID.neighbours(), 16)
-SHARES = np.exp(-GRID.positions().sum(axis=1) / 4)
-SHARES /= SHARES.sum()
-TILT = 0.03 * (GRID.positions()[:, 0] - 3)  # the effect of a nuisance
+PATCHES = 30
+CENTRES = (np.arange(PATCHES)[:, None] + 0.5) / PATCHES
 
 
-@pytest.fixture(autouse=True)
-def one_thread():
-    with threadpool_limits(1):
-        yield
+def occupancy(x, weight):
+    patch = (x * PATCHES).astype(int)
+    return Occupancy(Histogram.fill(patch, PATCHES, weight), Spectra.fill(x[:, None], weight, patch, PATCHES))
 
 
-def simulation(random, events=4000):
-    node = random.choice(64, events, p=SHARES)
-    weight, patch = random.uniform(0.5, 2, events), PATCHES.of_node[node]
-    tilted = [np.bincount(patch, weight * (1 + sign * TILT[node]), 64) for sign in (1, -1)]
-    return Histogram.fill(patch, 64, weight).with_variations({"tilt": np.array(tilted)})
+def scanner_of(backgrounds, is_known=True):
+    rates = dict.fromkeys(backgrounds, 0)
+    return Scanner(CENTRES, backgrounds, rates, ["x"], tilt=0, is_known=is_known, max_cells=PATCHES)
 
 
-def scanned(background, by_node, random, trials):
-    cells = find_cells(PATCHES, background, 16, 20)
-    counts = np.bincount(cells.of_patch[PATCHES.of_node], by_node)
-    scanner = Scanner({"b": background.merged(cells.of_patch)}, {"b": 0.1}, cells.regions, counts.sum())
-    return cells, scanner, scanner.scan(counts, trials, random)
-
-
-@pytest.mark.parametrize("most", [5, 64])
-def test_cells_rest_on_enough_events_and_every_region_is_connected(most):
-    background = simulation(np.random.default_rng(0), 1500)
-    cells = find_cells(PATCHES, background, most, 20)
-    merged = background.merged(cells.of_patch)
-    assert merged.effective_events.min() >= 20
-    assert 5 <= len(merged.expected) <= most
-    regions = cells.regions.toarray()
-    np.testing.assert_array_equal(regions[: len(merged.expected)], np.eye(len(merged.expected)))
-    for region in regions:
-        assert ndimage.label(region[cells.of_patch[PATCHES.of_node]].reshape(8, 8), np.ones((3, 3)))[1] == 1
-
-
-def test_p_values_are_uniform_when_the_simulation_is_smaller_than_the_data():
-    """Each trial has a simulation, data and a value of the nuisance of its own."""
-    random, found = np.random.default_rng(1), []
-    for _ in range(400):
-        data = random.poisson(20_000 * SHARES * (1 + TILT * random.standard_normal()))
-        found.append(scanned(simulation(random), data, random, 199)[2])
-    global_p = np.array([excess.global_p for excess in found])
-    for level in (0.05, 0.2, 0.5):
-        assert np.mean(global_p <= level) == pytest.approx(level, abs=3 * np.sqrt(level * (1 - level) / 400))
-    assert np.mean([excess.local_p <= 0.05 for excess in found]) > 0.4
-
-
-def test_an_excess_is_found_where_it_is_and_as_often_as_the_power_says():
-    random = np.random.default_rng(2)
-    signal = np.zeros((8, 8))
-    signal[5:7, 5:7] = 1 / 4
-    cells, scanner, excess = scanned(
-        simulation(random, 40_000), random.poisson(2e4 * SHARES + 300 * signal.ravel()), random, 999
+def flat(events, rows=300_000, **options):
+    return scanner_of(
+        {"flat": occupancy(np.tile(CENTRES[:, 0], rows // PATCHES), np.full(rows, events / rows))}, **options
     )
-    inside = cells.regions.toarray()[excess.region][cells.of_patch[PATCHES.of_node]]
-    assert inside @ signal.ravel() >= 0.5
-    assert inside.sum() <= 20
-    assert excess.local_p == excess.global_p == 1 / 1000
 
-    weak = 75 * signal.ravel()
-    power = scanner.power(np.bincount(cells.of_patch[PATCHES.of_node], weak), excess.largest, 2000, random)
-    trials = (
-        scanned(simulation(random, 40_000), random.poisson(2e4 * SHARES + weak), random, 199)[2]
-        for _ in range(80)
+
+def test_z_is_the_profile_likelihood_ratio_with_unseen_events():
+    seen, rows, weight, unseen_weight = 300, 40, 2.0, 9.0
+
+    def cost(rates):
+        simulated, unseen = rates
+        return -stats.poisson.logpmf(
+            [seen, rows, 0], [weight * simulated + unseen_weight * unseen, simulated, unseen]
+        ).sum()
+
+    best = optimize.minimize(cost, [rows, 1], bounds=[(1, None), (1e-9, None)]).fun
+    saturated = -stats.poisson.logpmf([seen, rows], [seen, rows]).sum()
+    z = excess_z(seen, weight * rows, weight**2 * rows, unseen_weight)
+    assert z == pytest.approx(np.sqrt(2 * (best - saturated)), rel=1e-4)
+    assert z < excess_z(seen, weight * rows, weight**2 * rows) < excess_z(seen, weight * rows)
+
+
+@pytest.mark.parametrize(("events", "is_known"), [(15, True), (3000, False)])
+def test_planted_excesses_give_the_tail_that_plain_counting_gives(events, is_known):
+    scanner, random = flat(events, is_known=is_known), np.random.default_rng(0)
+    null = scanner.fit(scanner.expected)
+    counts = random.poisson(scanner.expected[:, None], (PATCHES, 60_000))
+    evidence = null.evidence(null.z(null.residuals(counts - null.fitted[:, None])))
+    for p in (0.3, 0.03, 0.002):
+        assert null.significance(np.quantile(evidence, 1 - p), 2000, random).global_p == pytest.approx(
+            p, rel=0.3
+        )
+
+
+@pytest.mark.parametrize("z", [5, 7, 12, 40])
+def test_the_far_tail_is_that_of_independent_normal_cells(z):
+    scanner = scanner_of({"flat": occupancy(np.tile(CENTRES[:, 0], 100), np.full(3000, 1e6))})
+    scanner.regions = scanner.regions._replace(
+        members=scanner.regions.members[:PATCHES], prior=np.ones(PATCHES)
     )
-    assert 0.2 < power < 0.9
-    assert np.mean([trial.global_p <= 0.05 for trial in trials]) == pytest.approx(power, abs=0.17)
+    scanner._unseen_weight, scanner._shifts = np.zeros(PATCHES), 0 * scanner._shifts
+    significance = scanner.fit(scanner.expected).significance(
+        z**2 / 2 - np.log(PATCHES), 2000, np.random.default_rng(0)
+    )
+    assert stats.norm.logsf(significance.global_z) == pytest.approx(
+        np.log(PATCHES) + stats.norm.logsf(z), abs=0.25
+    )
+
+
+@pytest.mark.parametrize(("sigma", "thin_rows", "least"), [(0, 0, 6), (1.5, 0, 0), (0, 5, 0)])
+def test_a_million_events_with_no_signal_rarely_raise_an_alarm(sigma, thin_rows, least):
+    random, alarms, share = np.random.default_rng(1), 0, 0.02 * bool(thin_rows)
+    truth = 1e6 * (
+        (1 - share) / PATCHES + share * np.diff(stats.beta.cdf(np.linspace(0, 1, PATCHES + 1), 8, 3))
+    )
+    for _ in range(300 if least else 100):
+        weight = random.lognormal(0, sigma, 5000)
+        backgrounds = {"flat": occupancy(random.random(5000), weight * 1e6 * (1 - share) / weight.sum())}
+        if thin_rows:
+            backgrounds["thin"] = occupancy(
+                random.beta(8, 3, thin_rows), np.full(thin_rows, 1e6 * share / thin_rows)
+            )
+        scanner = scanner_of(backgrounds)
+        counts = np.bincount(scanner.cell_of_patch, random.poisson(truth))
+        alarms += scanner.scan(counts, 200, random).significance.global_p < 0.05
+    assert least <= alarms <= (24 if least else 8)
+
+
+def test_an_excess_is_measured_against_the_data_outside_it():
+    scanner = flat(30_000, is_known=False)
+    counts = 2 * scanner.expected
+    counts[10:14] += 500
+    excess = scanner.scan(counts, 500, np.random.default_rng(0))
+    assert np.flatnonzero(excess.cells).tolist() == [10, 11, 12, 13]
+    assert (excess.observed, excess.expected) == (10_000, pytest.approx(8000, rel=1e-3))
+    assert excess.z > excess.significance.global_z > 15
+
+
+def test_cells_rest_on_enough_events_and_regions_are_of_neighbours():
+    random = np.random.default_rng(0)
+    nodes = np.stack(np.meshgrid(np.arange(8), np.arange(8), indexing="ij"), axis=-1) / 8
+    steps = np.abs(nodes.reshape(-1, 1, 2) - nodes.reshape(-1, 2)).max(axis=2)
+    patches = find_patches(nodes, [np.flatnonzero(row == 1 / 8) for row in steps], max_cells=10)
+    events = random.poisson(20, len(patches.centres)).astype(float)
+    cells = find_cells(patches.centres, events, np.diag(events), 10, 50)
+    assert len(patches.centres) == 40
+    assert 5 <= len(cells.centres) <= 10
+    assert np.bincount(cells.of_patch, events).min() >= 50
+    members = find_regions(CENTRES).members.toarray()
+    assert (members[:PATCHES] == np.eye(PATCHES)).all()
+    assert members[-1].all()
+    assert (np.abs(np.diff(members, prepend=0, append=0)).sum(axis=1) == 2).all()
 
 
 def test_the_separation_of_a_score_against_scikit_learn_and_its_errors_against_repeats():
