@@ -279,12 +279,15 @@ def train(folder: PathLike, overrides: Overrides = (), **where: Any) -> Run:
     return Run(folder)
 
 
-def analyse(folder: PathLike, overrides: Overrides = (), **where: Any) -> Run:
-    """Clusters, yields, significances and limits. It redoes only the steps that `overrides` touch."""
+def analyse(folder: PathLike, overrides: Overrides = (), *, unblind: bool = False, **where: Any) -> Run:
+    """Clusters, yields, significances and limits. It redoes only the steps that `overrides` touch.
+
+    With `unblind` it shows and fits all the data. Without, they are hidden where a signal is expected.
+    """
     card_of = _stored_card(folder, overrides)
     from hepsom import pipeline
 
-    pipeline.analyse(card_of, Folder.at(folder), _compute(**where))
+    pipeline.analyse(card_of, Folder.at(folder), _compute(**where), unblind)
     return Run(folder)
 
 

@@ -65,20 +65,24 @@ class _Command:
         self.outputs.check(MAP_FILES)
         return Analyser(self.folder, self.outputs.staging, self.card, self.cluster, other_taggings(self.card))
 
-    def analyse(self, counted: "Results | None") -> "tuple[Results, Analyser]":
+    def analyse(self, counted: "Results | None", unblind: bool = False) -> "tuple[Results, Analyser]":
         from hepsom.paper.convention import with_paper_records
 
         self.outputs.check(RESULT_FILES)
         analyser = self.analyser()
-        results = analyser.analyse(counted)
+        results = analyser.analyse(counted, unblind=unblind)
         results = results if counted else with_paper_records(results, analyser)
         stored.write_record(self.outputs.staging.results_file, results)
         return results, analyser
 
-    def reusable(self) -> "tuple[Results | None, Results | None]":
-        """The stored results if they hold whole, and if their yields hold."""
+    def reusable(self, unblinded: bool | None = False) -> "tuple[Results | None, Results | None]":
+        """The stored results if they hold whole, and if their yields hold. None takes them blind or not."""
         counted = stored.reusable_results(self.folder, self.card, stored.IGNORED_BY_YIELDS)
-        return counted and stored.reusable_results(self.folder, self.card, stored.IGNORED_BY_RESULTS), counted
+        whole = counted and stored.reusable_results(self.folder, self.card, stored.IGNORED_BY_RESULTS)
+        if whole and unblinded not in (None, whole.unblinded):
+            whole = None
+        # What is shown of the data depends on the likelihood and on the systematics.
+        return whole, None if self.card.with_role("data") else counted
 
     def commit(self) -> None:
         """Put the card and all that was staged in place. What they outdate goes first."""
@@ -103,14 +107,14 @@ def run(card_of: CardOf, folder: Folder, compute: Compute) -> None:
         if command.card != card:
             plans = _plans(folder, command.card)
         command.outputs.check([*MAP_FILES, *RESULT_FILES, *_report_names(command.card)])
-        _, counted = command.reusable()
-        inputs = counted and stored.inputs_key(folder, command.card.to_table())
+        whole, counted = command.reusable()
+        inputs = stored.inputs_key(folder, command.card.to_table()) if whole or counted else None
         command.commit()
         command.cluster.run(plans)
         _forget_unwanted_streams(folder, command.card)
-        if inputs != stored.inputs_key(folder, command.card.to_table()):
-            counted = None
-        if not (counted and command.reusable()[0]):
+        if inputs is None or inputs != stored.inputs_key(folder, command.card.to_table()):
+            whole = counted = None
+        if not (whole and command.reusable()[0]):
             command.analyse(counted)
         command.commit()
         _report(folder, command.outputs)
@@ -144,16 +148,16 @@ def train(card_of: CardOf, folder: Folder, compute: Compute) -> None:
         command.commit()
 
 
-def analyse(card_of: CardOf, folder: Folder, compute: Compute) -> None:
+def analyse(card_of: CardOf, folder: Folder, compute: Compute, unblind: bool = False) -> None:
     check_maps(card_of())
     with _holding(folder, card_of, compute) as command:
         has_report = command.outputs.holds(REPORT_PAGE)  # it must not go on showing the old numbers
         command.outputs.check(_report_names(command.card) if has_report else ())
-        whole, counted = command.reusable()
+        whole, counted = command.reusable(unblind)
         if whole:
             check_parts(folder, command.card)  # results that cannot be made again are not to pass as sound
         else:
-            command.analyse(counted)
+            command.analyse(counted, unblind)
         command.commit()
         if has_report and not command.outputs.holds(REPORT_PAGE):
             _report(folder, command.outputs)
@@ -171,7 +175,7 @@ def scan(
     with _holding(folder, card_of, compute) as command:
         card, staging = command.card, command.outputs.staging
         command.outputs.check([*SCAN_FILES, *_report_names(command.card)])
-        results, counted = command.reusable()
+        results, counted = command.reusable(None)
         if results:
             trained = load_map(folder, card)
         else:

@@ -69,7 +69,9 @@ def test_each_kind_of_cpu_has_cache_files_of_its_own(installation, tmp_path):
 @x86
 @pytest.mark.slow
 @pytest.mark.parametrize("target", ["haswell", "generic"])
-def test_other_targets_give_the_same_map(jets, target, installation, tmp_path):
+def test_other_targets_give_the_same_map(target, installation, tmp_path):
+    features = np.load(Path(__file__).parent / "som" / "jets.npz")["features"]
+    jets = (features - features.min(axis=0)) / np.ptp(features, axis=0)
     np.save(tmp_path / "x.npy", jets)
     output(start(installation, tmp_path, FIT, tmp_path / "x.npy", tmp_path / "w.npy", NUMBA_CPU_NAME=target))
     found, expected = np.load(tmp_path / "w.npy"), SOM((15, 16), 3).fit(jets).weights_

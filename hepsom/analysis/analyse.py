@@ -6,8 +6,8 @@ The second puts each row on the map, once, for the yields and the templates.
 
 import platform
 import time
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from importlib.metadata import PackageNotFoundError, version
 from typing import TYPE_CHECKING, Any
@@ -15,10 +15,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from hepsom.analysis import likelihood
+from hepsom.analysis import cross_fit
 from hepsom.analysis.clusters import TAG_CLASSES, Clustering, describe_map
 from hepsom.analysis.cut_and_count import CutAndCount
-from hepsom.analysis.likelihood import BinnedRanking, SplitSample
+from hepsom.analysis.data import Blinding, ComparisonFill, blinded, fill_examples, fitted_data
+from hepsom.analysis.hypotheses import Likelihoods, expected_events
 from hepsom.analysis.map import (
     MapPlacement,
     TrainedMap,
@@ -35,9 +36,8 @@ from hepsom.analysis.yields import DRAWN, M_BB_EDGES, RegionFill, Yields, fill_c
 from hepsom.config.analysis import Tagging
 from hepsom.config.card import Card
 from hepsom.config.samples import Stream
-from hepsom.config.searches import Method
-from hepsom.errors import HepsomError
-from hepsom.results.analysis import LikelihoodResult, MapResult, Results
+from hepsom.errors import ConfigError, HepsomError
+from hepsom.results.analysis import DataComparison, LikelihoodResult, MapResult, PointResult, Results
 from hepsom.results.estimates import Count
 from hepsom.store.folder import Folder
 from hepsom.store.manifest import Manifest
@@ -81,18 +81,23 @@ class Analyser:
         }
         check_comparable(self.card, list(self._manifests.values()))
         self._in_process = is_small(self.cluster, list(self._manifests.values()))
-        self._splits: dict[str, SplitSample] = {}
+        self._likelihoods = Likelihoods(self.card, self.staging, self.cluster, self._in_process)
+        self._has_data = any(name in self._stored for name in self.card.with_role("data"))
 
     def train(self) -> None:
         """Unless the stored map fits the card."""
         if not self._stored_map:
             self._first_pass(counting=False, fitting=False)
 
-    def analyse(self, counted: Results | None = None) -> Results:
+    def analyse(self, counted: Results | None = None, *, unblind: bool = False) -> Results:
         """`counted` are earlier results of which all but the likelihood still holds."""
-        card = self.card
-        fitting = card.likelihood.enabled and bool(card.with_role("signal") and card.with_role("background"))
+        card, likelihoods = self.card, self._likelihoods
+        fitting = card.likelihood.enabled and bool(card.hypotheses and card.with_role("background"))
         trained, jets, first = self._first_pass(counting=not counted, fitting=fitting)
+        binned = {name: own for name, own in self._samples(first).items() if self._is_binned(name)}
+        data, no_data = fitted_data(card, binned)
+        if unblind and no_data:
+            raise ConfigError(f"cannot unblind: {no_data}")
         with threadpool_limits(1):  # the last digits depend on the order of sums
             if counted:
                 map_result = counted.map
@@ -101,18 +106,19 @@ class Analyser:
                 self.clustering, map_result = describe_map(card, trained, jets)
                 del jets
             placement = trained.placement(np.array(map_result.node_cluster))
-            features, rankings = self._rank(trained, placement, first) if fitting else ([], None)
-            second = self._second_pass(
-                placement, first, features, rankings if isinstance(rankings, dict) else {}
-            )
-            samples = {
-                name: self._yields(first | second, for_yields(streams))
-                for name, streams in self._stored.items()
-                if self._key(for_yields(streams)) in first | second
-            }
+            if fitting:
+                likelihoods.rank(binned, trained.som.grid_, placement)
+            blinding = Blinding() if unblind else Blinding.of(card, likelihoods.cross_fits)
+            comparison = ComparisonFill.of(blinding, binned, data, map_result)
+            second = self._second_pass(placement, first, blinding, comparison)
+            samples = self._samples(first | second)
             results = counted or self._counted(samples, second, map_result)
-            fitted = self._fit(results, samples, features, rankings) if card.likelihood.enabled else None
-        return results.model_copy(update={"likelihood": fitted, "provenance": self._provenance(trained)})
+            if self._has_data:
+                results = self._with_data(
+                    results, no_data, self._compared(comparison, data) if comparison else None, unblind
+                )
+            results = self._with_likelihoods(results, samples, data)
+        return results.model_copy(update={"provenance": self._provenance(trained)})
 
     @cached_property
     def _stored_map(self) -> TrainedMap | None:
@@ -127,6 +133,14 @@ class Analyser:
 
     def _yields(self, sums: Mapping[StreamKey, Sums], manifest: Manifest) -> Yields:
         return Yields(self.card, manifest, sums[self._key(manifest)])
+
+    def _samples(self, sums: Mapping[StreamKey, Sums]) -> dict[str, Yields]:
+        """Those whose stream for the yields has been read."""
+        streams = {name: for_yields(streams) for name, streams in self._stored.items()}
+        return {name: self._yields(sums, own) for name, own in streams.items() if self._key(own) in sums}
+
+    def _is_binned(self, name: str) -> bool:
+        return self.card.sample(name).role != "control" or name in self.card.alternatives
 
     def _run(self, name: str, readings: Mapping[StreamKey, Reading]) -> dict[StreamKey, Sums]:
         one_pass = Pass(name, self.folder.root, readings)
@@ -143,14 +157,18 @@ class Analyser:
             fills: list[Fill] = [fill_cut_flow]
             if any(key == self._key(trains) for trains in training):
                 fills.append(TrainingFill.of(card, manifest, None if trained else self.staging.root))
-            if fitting and gives_yields and card.sample(name).role in ("signal", "background"):
+            role, compares = card.sample(name).role, counting and self._has_data
+            if gives_yields and compares and role == "background":
+                fills.append(fill_examples)
+            if gives_yields and fitting and role in ("signal", "background"):
                 finish = partial(self._spool_split, manifest)
                 readings[key] = Reading(
                     manifest, Reader.of(card, manifest), partial(_with_split, fills), finish=finish
                 )
-            # Before a training, every sample's columns are tried. A rare background must be known as such.
-            elif len(fills) > 1 or (
-                counting and gives_yields and (not trained or name in card.analysis.may_be_empty)
+            elif (
+                (gives_yields and (fitting or compares) and self._is_binned(name))
+                or len(fills) > 1
+                or (counting and gives_yields and (not trained or name in card.analysis.may_be_empty))
             ):
                 readings[key] = Reading.fixed(manifest, Reader.of(card, manifest), fills)
         sums = self._run("selection", readings)
@@ -163,56 +181,31 @@ class Analyser:
         return trained, jets, sums
 
     def _spool_split(self, manifest: Manifest, sums: Sums) -> None:
-        split = SplitSample.spool(Yields(self.card, manifest, sums), self.staging.root)
-        if split.events_per_weight:
-            self._splits[manifest.sample] = split
-
-    def _rank(
-        self, trained: TrainedMap, placement: MapPlacement, first: Mapping[StreamKey, Sums]
-    ) -> tuple[list[str], dict[Method, BinnedRanking] | str]:
-        """The features that the rankings see, and the rankings or why there are none."""
-        fitted = [name for name in self._stored if self.card.sample(name).role in ("signal", "background")]
-        samples = {name: self._yields(first, for_yields(self._stored[name])) for name in fitted}
-        if obstacle := CutAndCount(self.card, samples).obstacle():
-            return [], obstacle
-        self._splits = {
-            name: self._splits[name] for name in fitted if name in self._splits
-        }  # in the card's order
-        features, methods = likelihood.features_and_methods(
-            self.card, [samples[name] for name in self._splits]
-        )
-        splits = [
-            replace(split, reader=replace(split.reader, placement=placement))
-            for split in self._splits.values()
-        ]
-        tasks = 1 if self._in_process else min(self.cluster.workers, len(methods))
-        train = partial(likelihood.train_rankings, splits, trained.som.grid_, features)
-        calls = [partial(train, methods[index::tasks]) for index in range(tasks)]
-        rankings: dict[Method, BinnedRanking] = {}
-        for outcome in self.cluster.map("rankings", calls, in_process=self._in_process):
-            if isinstance(outcome, str):
-                return [], outcome
-            rankings |= outcome
-        return features, {method: rankings[method] for method in methods}
+        self._likelihoods.spool(Yields(self.card, manifest, sums))
 
     def _second_pass(
         self,
         placement: MapPlacement,
         first: Mapping[StreamKey, Sums],
-        features: list[str],
-        rankings: Mapping[Method, BinnedRanking],
+        blinding: Blinding,
+        comparison: ComparisonFill | None,
     ) -> dict[StreamKey, Sums]:
         card, readings = self.card, {}
         for key, manifest in self._manifests.items():
             name, streams = manifest.sample, self._stored[manifest.sample]
-            gives_yields = manifest is for_yields(streams)
+            gives_yields, role = (
+                manifest is for_yields(streams),
+                card.sample(card.alternatives.get(name, name)).role,
+            )
             fills: list[Fill] = []
             if self.clustering and manifest is self._projected_stream(name):
-                fills.append(fill_projection)
+                fills.append(partial(fill_projection, shown=blinding.visible if role == "data" else None))
             if self.clustering and gives_yields:
                 fills.append(self._region_fill(self.clustering))
-            if rankings and gives_yields and name in self._splits:
-                fills.append(likelihood.template_fill(self._splits[name], features, rankings))
+            if gives_yields:
+                fills += self._likelihoods.fills(name)
+            if gives_yields and comparison and role in ("background", "data"):
+                fills.append(comparison)
             if fills or (self.clustering and for_yields(streams).lepton_filter):
                 factorised = gives_yields and key in first and self._yields(first, manifest).factorised
                 reader = Reader.of(card, manifest, placement)
@@ -242,7 +235,7 @@ class Analyser:
             for region in card.analysis.regions
             if all(region in own.sums["regions"] for own in samples.values())
         ]
-        missing = [name for name in card.samples if name not in samples]
+        missing, points = [name for name in card.samples if name not in samples], len(card.hypotheses)
         return Results(
             luminosity=card.analysis.luminosity,
             tagger=card.tagging.label if any(own.layout.uses_tagger for own in samples.values()) else "none",
@@ -254,6 +247,7 @@ class Analyser:
                 (name for name in (card.analysis.headline_region, *regions) if name in regions), None
             ),
             regions={region: counting.region_result(region) for region in regions},
+            points=[self._point(number, regions) for number in range(points)] if points > 1 else [],
             m_bb_edges=M_BB_EDGES.tolist(),
             samples={
                 name: own.result(
@@ -274,29 +268,68 @@ class Analyser:
             return self._yields(sums, selected).jet_efficiency()
         return Count(reason="its jet efficiency needs a `selected` stream; set its `events`")
 
-    def _fit(
-        self,
-        results: Results,
-        samples: Mapping[str, Yields],
-        features: list[str],
-        rankings: Mapping[Method, BinnedRanking] | str | None,
-    ) -> LikelihoodResult:
-        if rankings is None:
-            rankings = (
-                f"no {'background' if self.card.with_role('signal') else 'signal'} sample gives a yield"
-            )
-        if isinstance(rankings, str):
-            return LikelihoodResult(method=self.card.likelihood.method, reason=rankings)
-        totals = results.regions[results.headline_region].expected if results.headline_region else None
-        reference = CutAndCount(self.card, samples).signal_over_root_background(totals)
-        fitted = {name: (split, samples[name]) for name, split in self._splits.items()}
-        return likelihood.fit_likelihood(self.card, fitted, features, rankings, reference, self.staging)
+    def _point(self, number: int, regions: list[str]) -> PointResult:
+        counting, (point, names) = CutAndCount(self.card, self.yields, number), self.card.hypotheses[number]
+        produced = [self.yields[name].produced.value if name in self.yields else None for name in names]
+        luminosity = self.card.analysis.luminosity
+        return PointResult(
+            point=point,
+            samples=names,
+            cross_section_fb=None if None in produced else sum(filter(None, produced)) / luminosity,
+            regions={region: counting.region_result(region).expected for region in regions},
+        )
+
+    def _compared(self, comparison: ComparisonFill, data: list[str]) -> DataComparison:
+        samples = self.yields
+        names = [name for name in self.card.with_role("background") if samples[name].events_per_weight]
+        return comparison.result(
+            {name: samples[name].sums["spectra"] for name in data},
+            partial(expected_events, self.card, samples, names, "spectra"),
+            {name: samples[name].uncertainty for name in names},
+        )
+
+    def _with_data(
+        self, results: Results, no_data: str | None, comparison: DataComparison | None, unblind: bool
+    ) -> Results:
+        samples = {
+            name: blinded(own) if own.role == "data" and not unblind else own
+            for name, own in results.samples.items()
+        }
+        notes = (
+            [f"The data are neither compared with the background nor fitted: {no_data}."] if no_data else []
+        )
+        return results.model_copy(
+            update={
+                "samples": samples,
+                "notes": results.notes + notes,
+                "data": comparison,
+                "unblinded": unblind,
+            }
+        )
+
+    def _with_likelihoods(self, results: Results, samples: Mapping[str, Yields], data: list[str]) -> Results:
+        totals = [point.regions for point in results.points] or [
+            {name: region.expected for name, region in results.regions.items()}
+        ]
+        headlines = [own.get(results.headline_region or "") for own in totals]
+        fitted: Sequence[LikelihoodResult | None] = (
+            self._likelihoods.fit(samples, headlines, data, results.unblinded)
+            if self.card.likelihood.enabled
+            else [None] * len(totals)
+        )
+        points = [
+            point.model_copy(update={"likelihood": own})
+            for point, own in zip(results.points, fitted, strict=False)
+        ]
+        return results.model_copy(update={"likelihood": fitted[0], "points": points})
 
     def _notes(self, missing: list[str], regions: list[str], map_result: MapResult) -> Iterator[str]:
         """What a reader of the results must be told, each thing once."""
         card = self.card
         if missing:
             yield f"The folder lacks these samples of the card: {', '.join(missing)}."
+        if len(hypotheses := card.hypotheses) > 1:
+            yield f"Of the {len(hypotheses)} signal points, the headline and S are for {hypotheses[0].label}."
         simulated = any("generation" in manifest.physics for manifest in self._manifests.values())
         if simulated and not card.generation.multiparton_interactions:
             yield "Multiparton interactions were off (generation.multiparton_interactions = false)."
@@ -356,7 +389,7 @@ class Analyser:
 
 
 def _with_split(fills: list[Fill], sums: Sums) -> list[Fill]:
-    return [*fills, partial(likelihood.fill_split, likelihood.shares_so_far(sums))]
+    return [*fills, partial(cross_fit.fill_split, cross_fit.shares_so_far(sums))]
 
 
 def _version(library: str) -> str | None:

@@ -22,6 +22,7 @@ def in_region(region: str) -> Counting:
 class CutAndCount:
     card: Card
     samples: Mapping[str, Yields]  # those of the card that the folder holds
+    hypothesis: int = 0  # which of the card's is the signal
 
     def region_result(self, region: str) -> RegionResult:
         bounds = [sample.bounds(region) for sample in self.with_role("background").values()]
@@ -70,11 +71,19 @@ class CutAndCount:
             )
         return Totals(signal=signal, background=background, significances=significances)
 
+    def names(self, role: Role) -> list[str]:
+        hypotheses = self.card.hypotheses
+        return (
+            hypotheses[self.hypothesis].samples
+            if role == "signal" and hypotheses
+            else self.card.with_role(role)
+        )
+
     def with_role(self, role: Role) -> dict[str, Yields]:
-        return {name: sample for name, sample in self.samples.items() if sample.sample.role == role}
+        return {name: self.samples[name] for name in self.names(role) if name in self.samples}
 
     def sum(self, role: Role, count: Counting, with_factorised: bool = True) -> Count:
-        if lacking := [name for name in self.card.with_role(role) if name not in self.samples]:
+        if lacking := [name for name in self.names(role) if name not in self.samples]:
             remedy = "generate each, or drop it with samples.NAME.enabled=false"
             return Count(reason=f"the folder lacks {', '.join(lacking)}; {remedy}")
         counts = []

@@ -1,6 +1,6 @@
-"""The methods that rank jets by how much they look like the signal. All learn from the training split."""
+"""The methods that rank jets by how much they look like the signal. Each learns from some folds."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Literal
@@ -23,29 +23,42 @@ from hepsom.stats.forest import Forest
 if TYPE_CHECKING:  # a worker loads scikit-learn only for the methods that need it
     from hepsom.som.classifier import SOMClassifier
 
-Input = Literal["node", "tags", "features"]
+Input = Literal["place", "tags", "features"]
 
 MOST_TAGS = 3  # of a flavour; jets with more count as having so many
+MOST_REGIONS = 6  # that the map tells apart
+PATTERNS = 2**MOST_REGIONS
 CENTRES, K_MEANS_ROWS = 400, 50_000
 TREE_ROWS = 300_000
 TREES = {"max_iter": 100, "l2_regularization": 10, "early_stopping": False}
 # What each method learns from. It ranks by the first.
 INPUTS: dict[Method, tuple[Input, ...]] = {
-    "map": ("node",),
+    "map": ("place",),
     "supervised_map": ("features",),
     "tag_counts": ("tags",),
     "k_means": ("features",),
-    "boosted_trees": ("features", "node"),
+    "boosted_trees": ("features", "place"),
 }
 
 
-def ranking_input(rows: Rows, kind: Input, features: Sequence[str]) -> np.ndarray:
-    if kind == "node":
-        return rows["node"]
-    if kind == "features":
-        return rows.filled_matrix(tuple(features))
-    n_b, n_c = rows.filled_matrix(("n_b", "n_c")).clip(0, MOST_TAGS).astype(np.int64).T
-    return n_b * (MOST_TAGS + 1) + n_c
+@dataclass(frozen=True)
+class Inputs:
+    """What the methods may see: the features and the signal regions that every sample has."""
+
+    features: tuple[str, ...]
+    regions: tuple[str, ...]
+
+    def of(self, rows: Rows, kind: Input) -> np.ndarray:
+        """A place is a node together with the pattern of signal regions that the row is in."""
+        if kind == "place":
+            place = rows["node"].astype(np.int64) * PATTERNS
+            for bit, region in enumerate(self.regions[:MOST_REGIONS]):
+                place += rows.passes(rows.reader.card.analysis.comparisons(region)) * 2**bit
+            return place
+        if kind == "features":
+            return rows.filled_matrix(self.features)
+        n_b, n_c = rows.filled_matrix(("n_b", "n_c")).clip(0, MOST_TAGS).astype(np.int64).T
+        return n_b * (MOST_TAGS + 1) + n_c
 
 
 @dataclass(frozen=True)
@@ -76,11 +89,25 @@ class Trainer:
         return balanced(self._label, np.abs(self.rows["weight"]))
 
     @cached_property
-    def _node_scores(self) -> np.ndarray:
-        return node_probabilities(self.grid, self.rows["node"], self._label, self._weight, 2)[:, 1].copy()
+    def _place_scores(self) -> tuple[np.ndarray, np.ndarray]:
+        """A table by (patterns that occur, nodes), and each pattern's row. One never seen takes the first."""
+        node, pattern = np.divmod(self.rows["place"], PATTERNS)
+        seen, row_of_pattern = np.unique(pattern[self._weight > 0]), np.zeros(PATTERNS, np.int64)
+        row_of_pattern[seen] = np.arange(len(seen))
+        scores = [
+            node_probabilities(self.grid, node[own], self._label[own], self._weight[own], 2)[:, 1]
+            for own in (pattern == one for one in seen)
+        ]
+        return np.array(scores, np.float32), row_of_pattern
 
     def _map(self) -> Ranking:
-        return Ranking(self._node_scores.take, self._node_scores.reshape(self.grid.rows, self.grid.cols))
+        """Each pattern of regions has its own s/b on the map, so the map can only add to the cuts."""
+        score, place = partial(_place_score, *self._place_scores), self.rows["place"]
+        total, weight = (
+            np.bincount(place // PATTERNS, self._weight * one, self.grid.n_nodes) for one in (score(place), 1)
+        )
+        mean = np.divide(total, weight, out=self._place_scores[0][0].astype(float), where=weight > 0)
+        return Ranking(score, mean.reshape(self.grid.rows, self.grid.cols))
 
     def _supervised_map(self) -> Ranking:
         from hepsom.som.classifier import SOMClassifier
@@ -118,7 +145,7 @@ class Trainer:
         from sklearn.ensemble import HistGradientBoostingClassifier
 
         # Of many rows, keep above all those near the signal on the run's map, where the bins are decided.
-        interest = self._node_scores[self.rows["node"]] + 0.02
+        interest = _place_score(*self._place_scores, self.rows["place"]).astype(float) + 0.02
         chance = np.minimum(interest * (TREE_ROWS / interest.sum()), 1)
         if len(chance) <= TREE_ROWS:
             chance[:] = 1
@@ -136,3 +163,7 @@ class Trainer:
 
 def _node_score(locator: ClassifierLocator, scores: np.ndarray, features: np.ndarray) -> np.ndarray:
     return scores.take(locator.nearest(features)[0])
+
+
+def _place_score(scores: np.ndarray, row_of_pattern: np.ndarray, place: np.ndarray) -> np.ndarray:
+    return scores[row_of_pattern[place % PATTERNS], place // PATTERNS]

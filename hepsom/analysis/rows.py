@@ -92,7 +92,7 @@ class Rows(Mapping[str, np.ndarray]):
     tagging: Tagging
     jet: np.ndarray | None  # each row's place in `jets`; None for all of them, in order
     listed: TagOutcomes | None = None  # None if tags are drawn once
-    scales: Mapping[str, float] = field(default_factory=dict)  # factors on variables, from a variation
+    changes: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # see `changed`
     _known: Columns = field(default_factory=dict)
     _parent: "tuple[Rows, np.ndarray] | None" = None  # whose known columns serve here too
 
@@ -146,8 +146,9 @@ class Rows(Mapping[str, np.ndarray]):
         """Rising, and equal for the rows of one jet."""
         return np.arange(self.size) if self.jet is None else self.jet
 
-    def scaled(self, variable: str, factor: float) -> "Rows":
-        return replace(self, scales={**self.scales, variable: factor}, _known={}, _parent=None)
+    def changed(self, changes: Mapping[str, tuple[float, float]]) -> "Rows":
+        """With some variables each multiplied by a factor, and then shifted."""
+        return replace(self, changes={**self.changes, **changes}, _known={}, _parent=None)
 
     def with_tagging(self, tagging: Tagging) -> "Rows":
         """The same jets with the tags that yields count: every outcome, unless `tagging` draws them once."""
@@ -155,11 +156,11 @@ class Rows(Mapping[str, np.ndarray]):
             return self
         jets = self.own_jets()
         if not tagging.weighted:
-            return Rows(self.reader, jets, tagging, None, None, self.scales)
+            return Rows(self.reader, jets, tagging, None, None, self.changes)
         shift = self.reader.uniform("outcomes", jets.columns["event"], jets.columns["rank"])
         chances = _tag_chances(self.reader, jets, tagging)
         listed = list_tags(jets.subjet_offsets, *chances, shift, tagging.min_probability)
-        return Rows(self.reader, jets, tagging, listed.jet, listed, self.scales)
+        return Rows(self.reader, jets, tagging, listed.jet, listed, self.changes)
 
     @property
     def uses_tagger(self) -> bool:
@@ -252,7 +253,7 @@ class Rows(Mapping[str, np.ndarray]):
             values = VARIABLES[name].compute(self._tagged)  # type: ignore[misc]
         if name == "weight" and self.listed:
             return values * self.listed.probability
-        return values * self.scales[name] if name in self.scales else values
+        return values * self.changes[name][0] + self.changes[name][1] if name in self.changes else values
 
     def _inherited(self, name: str) -> np.ndarray | None:
         if self._parent is None:

@@ -82,7 +82,8 @@ def fill(
     factorised: bool,
 ) -> Sums:
     """One task. Each part comes with the number of its first event."""
-    stored = [read_sample_part(root, part, first_event) for part, first_event in parts]
+    weights = [name for source in reader.card.systematics.sources for name in source.weight]
+    stored = [read_sample_part(root, part, first_event, weights) for part, first_event in parts]
     jets = stored.pop() if len(stored) == 1 else Jets.concatenate(stored)
     batches = (Batch(reader, batch, factorised) for batch in bounded_batches(jets, reader.card.tagging))
     return add_up(one(batch) for batch in batches for one in fills)

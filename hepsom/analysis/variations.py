@@ -1,6 +1,6 @@
 """The table of systematic variations. The likelihood and the scan take their nuisances from it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -8,6 +8,8 @@ import numpy as np
 
 from hepsom.analysis.rows import Batch, Rows
 from hepsom.config.card import Card
+from hepsom.config.sources import Source
+from hepsom.errors import InputError
 from hepsom.physics.tagging import chance_ratio
 from hepsom.records import BOTTOM, owners
 from hepsom.stats.histogram import Histogram
@@ -22,6 +24,7 @@ class Variation(NamedTuple):
     applies: Callable[[Rows], bool]  # to a sample, given some of its rows
     reweight: Callable[[Rows, float], np.ndarray] | None = None  # a factor on each row's weight
     change: Callable[[Rows, float], Rows] | None = None  # other rows, which then go through cuts and bins
+    nuisance: str | None = None  # if it is not the entry's own name. Variations of one nuisance add up.
 
 
 def variations(card: Card) -> dict[str, Variation]:
@@ -34,11 +37,67 @@ def variations(card: Card) -> dict[str, Variation]:
             for rate, size in sizes.tagging
         },
         HEAVY_FLAVOUR: Variation(sizes.heavy_flavour, _is_truth_tagged_background, reweight=_two_true_b),
+        "luminosity": Variation(sizes.luminosity, _is_expected, reweight=_rate),
         **{
             f"scale_{name}": Variation(size, partial(_has, name), change=partial(_scale, name))
             for name, size in sizes.scales.items()
         },
+        **{
+            f"source {number}": _of_source(source)
+            for number, source in enumerate(sizes.sources)
+            if not source.alternative  # see `with_alternatives`
+        },
     }
+
+
+def _of_source(source: Source) -> Variation:
+    applies = partial(_is_chosen, source)
+    if source.variables:
+        return Variation(1, applies, change=partial(_scale_and_shift, source), nuisance=source.name)
+    if source.rate:
+        return Variation(1, applies, reweight=partial(_own_rate, source.rate), nuisance=source.name)
+    return Variation(1, applies, reweight=partial(_from_column, source), nuisance=source.name)
+
+
+def _is_expected(rows: Rows) -> bool:
+    return rows.reader.role in ("signal", "background")
+
+
+def _is_chosen(source: Source, rows: Rows) -> bool:
+    if is_chosen := rows.reader.sample in source.samples if source.samples else _is_expected(rows):
+        rows.require(f"systematics.sources, {source.name}", source.columns)
+    return is_chosen
+
+
+def _rate(rows: Rows, shift: float) -> np.ndarray:
+    return _own_rate(abs(shift), rows, np.sign(shift))
+
+
+def _own_rate(change: float, rows: Rows, sigma: float) -> np.ndarray:
+    return np.full(rows.size, (1 + change) ** sigma)
+
+
+def _from_column(source: Source, rows: Rows, sigma: float) -> np.ndarray:
+    columns = source.weight or source.factor
+    factor = rows[name := columns[0 if sigma > 0 else -1]]
+    if not np.isfinite(factor).all():
+        raise InputError(
+            f"systematics.sources, {source.name}: the column {name!r} is NaN or infinite for some events of "
+            f"sample {rows.reader.sample!r}; mend it"
+        )
+    if source.weight:
+        nominal = rows.jets.columns["weight"][rows.jet_numbers]
+        factor = np.divide(factor, nominal, out=np.ones(rows.size), where=nominal != 0)
+    return factor if sigma > 0 or len(columns) == 2 else 2 - factor
+
+
+def _scale_and_shift(source: Source, rows: Rows, sigma: float) -> Rows:
+    return rows.changed(
+        {
+            name: (1 + sigma * source.scale.get(name, 0), sigma * source.shift.get(name, 0))
+            for name in source.variables
+        }
+    )
 
 
 def _is_truth_tagged(rows: Rows) -> bool:
@@ -67,7 +126,7 @@ def _two_true_b(rows: Rows, shift: float) -> np.ndarray:
 
 
 def _scale(variable: str, rows: Rows, shift: float) -> Rows:
-    return rows.scaled(variable, 1 + shift)
+    return rows.changed({variable: (1 + shift, 0)})
 
 
 class Binning(NamedTuple):
@@ -85,23 +144,45 @@ def varied_histograms(
     rows = choose(batch.population)
     bin_of_row = {name: binning.bin_of(rows) for name, binning in binnings.items()}
 
-    def shifted(variation: Variation, shift: float) -> dict[str, np.ndarray]:
-        if variation.reweight:
-            weight, bin_of = rows["weight"] * variation.reweight(rows, shift), bin_of_row
-        else:
-            assert variation.change
-            changed = choose(batch.select(variation.change(batch.held_out, shift)))
-            weight, bin_of = changed["weight"], {name: binnings[name].bin_of(changed) for name in binnings}
-        return {name: np.bincount(bin_of[name], weight, binnings[name].bins) for name in binnings}
+    nominal = {name: rows.histogram(bin_of_row[name], binning.bins) for name, binning in binnings.items()}
 
-    sums = {
-        nuisance: (shifted(variation, variation.size), shifted(variation, -variation.size))
-        for nuisance, variation in variations(batch.card).items()
-        if variation.size and variation.applies(rows)
-    }
-    return {
-        name: rows.histogram(bin_of_row[name], binning.bins).with_variations(
-            {nuisance: np.array([up[name], down[name]], float) for nuisance, (up, down) in sums.items()}
-        )
-        for name, binning in binnings.items()
-    }
+    def shifted(variation: Variation, shift: float) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
+        """For each binning, the change of its bins, and the variance of that change if events move."""
+        if variation.reweight:
+            change = rows["weight"] * (variation.reweight(rows, shift) - 1)
+            yield from (
+                (np.bincount(bin_of_row[name], change, len(own)), None) for name, own in nominal.items()
+            )
+            return
+        assert variation.change
+        changed = choose(batch.select(variation.change(batch.held_out, shift)))
+        order = np.argsort(event := np.append(rows["event"], changed["event"]), kind="stable")
+        weight = np.append(-rows["weight"], changed["weight"])[order]
+        for name, binning in binnings.items():
+            bins = np.append(bin_of_row[name], binning.bin_of(changed))[order]
+            moved = Histogram.fill(bins, binning.bins, weight, event[order])
+            yield moved.expected, moved.products.diagonal()
+
+    histograms = dict(nominal)
+    for key, variation in variations(batch.card).items():
+        if variation.size and variation.applies(rows):
+            sides = zip(shifted(variation, variation.size), shifted(variation, -variation.size), strict=True)
+            for name, ((up, up_noise), (down, down_noise)) in zip(binnings, sides, strict=True):
+                noise = None if up_noise is None else np.array([up_noise, down_noise])
+                histograms[name] = histograms[name].with_change(
+                    variation.nuisance or key, np.array([up, down]), noise
+                )
+    return histograms
+
+
+def with_alternatives(card: Card, histograms: Mapping[str, Histogram]) -> dict[str, Histogram]:
+    """By sample, in expected events. The alternative samples become variations of those that they replace."""
+    varied = {name: histogram for name, histogram in histograms.items() if name not in card.alternatives}
+    for source in card.systematics.sources:
+        if source.alternative and source.samples and (name := source.samples[0]) in varied:
+            nominal, others = varied[name], [histograms[other] for other in source.alternative]
+            changes = [other.expected - nominal.expected for other in others]
+            change = np.array([changes[0], changes[-1] if len(others) == 2 else -changes[0]])
+            noise = nominal.errors**2 + np.array([others[0].errors, others[-1].errors]) ** 2
+            varied[name] = nominal.with_change(source.name, change, noise)
+    return varied

@@ -1,7 +1,7 @@
 """One sample's yields: the fills that count its events, and the normalisation from weights to events."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import gammainccinv
 
 from hepsom.analysis.cut_flow import CutCounts
-from hepsom.analysis.rows import Batch, Reader
+from hepsom.analysis.rows import Batch, Reader, Rows
 from hepsom.analysis.sums import Extremes, Sums
 from hepsom.config.analysis import Tagging
 from hepsom.config.card import Card
@@ -53,11 +53,12 @@ def fill_cut_flow(batch: Batch) -> Sums:
     )
 
 
-def fill_projection(batch: Batch) -> Sums:
+def fill_projection(batch: Batch, shown: Callable[[Rows], Rows] | None = None) -> Sums:
     """Where the jets land, with tags drawn once. A `preselected` stream gives its preselected ones."""
     rows = batch.held_out
     if batch.reader.stream == "preselected":
         rows = rows.take(rows["preselected"])
+    rows = shown(rows) if shown else rows
     assert batch.reader.placement
     return Sums(projection=rows.histogram(rows["node"], len(batch.reader.placement.node_cluster)))
 
@@ -183,7 +184,7 @@ class Yields:
         """An empty count gets the error of one event, so that it cannot pass for a precise zero."""
         sums = self.sums["regions"][region]
         content = sums.get(tagging, sums["total"]).content()
-        return content if content.events else BinContent(square=self._typical_weight(self.population) ** 2)
+        return content if content.events else BinContent(square=self.typical_weight(self.population) ** 2)
 
     def bounds(self, region: str) -> Bounds | None:
         produced, counts = self.produced.value, self.counts
@@ -269,11 +270,11 @@ class Yields:
         """95% limit on a share of the selected jets."""
         jet = self.counts.jet
         if content.effective_events < 1:
-            return min(upper_limit(content, self._typical_weight(jet)) / jet.weight, 1)
+            return min(upper_limit(content, self.typical_weight(jet)) / jet.weight, 1)
         equivalent = BinContent(events=round(content.effective_events), weight=content.weight)
-        return min(upper_limit(equivalent, self._typical_weight(content)) / jet.weight, 1)
+        return min(upper_limit(equivalent, self.typical_weight(content)) / jet.weight, 1)
 
-    def _typical_weight(self, content: BinContent) -> float:
+    def typical_weight(self, content: BinContent) -> float:
         return content.square / content.weight if content.weight > 0 else self._heaviest_event
 
 

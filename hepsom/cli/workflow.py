@@ -116,13 +116,19 @@ def train(
 
 def analyse(
     directory: FolderArgument,
+    unblind: Annotated[
+        bool, typer.Option("--unblind", help="Show and fit the data where a signal is expected.")
+    ] = False,
     overrides: SetOption = None,
     site: SiteOption = "local",
     workers: WorkersOption = None,
     scheduler: SchedulerOption = None,
 ) -> None:
     """Compute clusters, yields and significances. Trains first if the map is missing or stale."""
-    print(hepsom.analyse(directory, overrides or (), site=site, workers=workers, scheduler=scheduler).summary)
+    done = hepsom.analyse(
+        directory, overrides or (), unblind=unblind, site=site, workers=workers, scheduler=scheduler
+    )
+    print(done.summary)
 
 
 def scan(

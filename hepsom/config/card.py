@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -25,6 +25,7 @@ from hepsom.config.loading import (
 from hepsom.config.samples import Role, Sample, Stream
 from hepsom.config.searches import Likelihood, Scan, Systematics
 from hepsom.config.simulation import Generation, JetSelection, Preselection
+from hepsom.config.sweep import with_sweeps_expanded
 from hepsom.config.training import Map
 from hepsom.errors import ConfigError
 from hepsom.variables import MAP_COLUMNS, SPLIT_COLUMNS, VARIABLES
@@ -34,6 +35,19 @@ MAX_BASES = 16
 SAMPLE_LISTS = ("may_be_empty", "included")  # settings of `analysis`
 # Sample names become file names, dashboard labels and column headings.
 SAMPLE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
+# The workspace's own parameters.
+RESERVED_NUISANCES = ("mu", "lumi", "simulation", "signal_simulation")
+
+
+class Hypothesis(NamedTuple):
+    """The signals at one point. They add up, and are tested apart from those of other points."""
+
+    point: dict[str, float]
+    samples: list[str]
+
+    @property
+    def label(self) -> str:
+        return ", ".join(f"{name} = {value:.12g}" for name, value in self.point.items()) or "no point"
 
 
 class Card(Section):
@@ -75,6 +89,38 @@ class Card(Section):
         return self
 
     @model_validator(mode="after")
+    def _check_roles(self) -> Self:
+        settings = self.systematics
+        wanted: list[tuple[str, Sequence[str], tuple[Role, ...]]] = [
+            ("likelihood.data", self.likelihood.data, ("data",))
+        ]
+        for name, samples in settings.floating.items():
+            wanted.append((f"systematics.floating.{name}", samples, ("background",)))
+        for source in settings.sources:
+            key = f"systematics.sources, {source.name}"
+            wanted.append((f"{key}: samples", source.samples or (), ("signal", "background")))
+            wanted.append((f"{key}: alternative", source.alternative, ("control",)))
+        for key, names, roles in wanted:
+            for name in names:
+                if name not in self.samples:
+                    raise ValueError(f"{key}: {unknown_name('sample', name, self.samples)}")
+                if (role := self.samples[name].role) not in roles:
+                    raise ValueError(f"{key}: {name} has the role {role}, and must be {' or '.join(roles)}")
+        nuisances = {source.name for source in settings.sources}
+        built_in = {"luminosity", "heavy_flavour", *dict(settings.tagging)}
+        for name in (*nuisances, *settings.floating):
+            is_taken = name in settings.floating and (
+                name in nuisances | built_in or name.startswith("scale_")
+            )
+            if (
+                is_taken
+                or name in RESERVED_NUISANCES
+                or name.removeprefix("normalisation_") in self.samples.keys() - {name}
+            ):
+                raise ValueError(f"systematics: the name {name!r} is taken; choose another")
+        return self
+
+    @model_validator(mode="after")
     def _check_variables(self) -> Self:
         # A feature table brings columns of its own, which are known only once it is read.
         has_files = any(sample.process == "files" for sample in self.samples.values())
@@ -93,6 +139,7 @@ class Card(Section):
             "likelihood.extra_features": self.likelihood.extra_features,
             "likelihood.cuts": [cut.variable for cut in self.likelihood.comparisons],
             "systematics.scales": list(self.systematics.scales),
+            "systematics.sources": [name for source in self.systematics.sources for name in source.columns],
             **regions,
         }
 
@@ -113,6 +160,23 @@ class Card(Section):
 
     def with_role(self, role: Role) -> list[str]:
         return [name for name, sample in self.samples.items() if sample.role == role]
+
+    @property
+    def hypotheses(self) -> list[Hypothesis]:
+        """In the card's order. The first gives the headline."""
+        by_point: dict[frozenset, Hypothesis] = {}
+        for name in self.with_role("signal"):
+            point = self.samples[name].point
+            by_point.setdefault(frozenset(point.items()), Hypothesis(point, [])).samples.append(name)
+        return list(by_point.values())
+
+    @property
+    def alternatives(self) -> dict[str, str]:
+        """The sample that each alternative one stands in for."""
+        sources = self.systematics.sources
+        return {
+            name: source.samples[0] for source in sources if source.samples for name in source.alternative
+        }
 
     @property
     def training_samples(self) -> Sequence[str]:
@@ -208,6 +272,7 @@ def _changes(overrides: Overrides) -> Table:
 
 def _validated(table: Table, source: str) -> Card:
     """A sample that is disabled leaves the lists that name it, so that dropping it takes one setting."""
+    table = with_sweeps_expanded(table, source)
     disabled = [name for name, sample in table["samples"].items() if sample.get("enabled") is False]
     if isinstance(table["analysis"], dict):
         for key in SAMPLE_LISTS:

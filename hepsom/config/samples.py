@@ -48,11 +48,15 @@ class Sample(Section):
     process: Process
     """`tw`, `ttbar` or `dijet` (built in), `pythia` (your own settings), `madgraph` or `files`."""
     role: Role = "control"
-    """`signal` and `background` enter the significance; `control` and `data` are only projected."""
+    """`signal` and `background` enter the significance, `data` is fitted, and `control` only projected."""
     label: str = ""
     """Name in the report."""
     enabled: bool = True
     """false drops a sample that the base card defines."""
+    point: dict[str, float] = Field(default_factory=dict)
+    """A signal's parameters, as in `{ mass = 80 }`. Signals at different points are separate hypotheses."""
+    sweep: dict[str, tuple[float, ...]] = Field(default_factory=dict)
+    """As in `{ mass = [60, 80] }`: makes a sample at each point, with its values in place of `{mass}`."""
 
     min_pt: Annotated[float, Field(ge=20)] = 350
     """Least pT of the top, or of the dijet's partons, in GeV (built-in processes)."""
@@ -108,6 +112,8 @@ class Sample(Section):
     def _check_process(self) -> Self:
         if self.events and self.jets:
             raise ValueError("set events or jets, not both")
+        if self.point and self.role == "background":
+            raise ValueError("`point` and `sweep` are for signals: every hypothesis has the same background")
         if len(set(self.leptons)) < len(self.leptons):
             raise ValueError("leptons names a flavour twice")
         for process, key in (("files", "input"), ("madgraph", "madgraph")):

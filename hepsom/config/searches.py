@@ -6,6 +6,7 @@ from pydantic import Field, field_validator
 
 from hepsom.config.analysis import Comparison, parse_cut
 from hepsom.config.base import Luminosity, Probability, Section, Uncertainty
+from hepsom.config.sources import NuisanceName, Source
 from hepsom.config.training import Side
 
 Method = Literal["map", "supervised_map", "tag_counts", "k_means", "boosted_trees"]
@@ -33,6 +34,15 @@ class Systematics(Section):
         default_factory=dict
     )
     """Relative uncertainty of the scale of variables, by name. It moves events between bins and past cuts."""
+    luminosity: Probability = 0
+    """Relative uncertainty of the luminosity, for all simulated samples together."""
+    floating: dict[NuisanceName, Annotated[tuple[str, ...], Field(min_length=1)]] = Field(
+        default_factory=dict
+    )
+    """Free factors, by name, each on the rates of the backgrounds that it lists."""
+    sources: Annotated[tuple[Source, ...], Field(max_length=1000)] = ()
+    """Your own: each a `name`, its `samples`, and a `rate`, `weight`, `factor`, `scale`, `shift` or
+    `alternative`."""
     tagging: TaggingSystematics = TaggingSystematics()
 
 
@@ -49,13 +59,21 @@ class Likelihood(Section):
     """What the supervised map, k-means and the trees see besides `features.names`."""
     shape: tuple[Side, Side] = (60, 70)
     """Rows and columns of the supervised map."""
-    design_fraction: Annotated[float, Field(ge=0.01, le=0.99)] = 0.5
-    """Share of the events that trains the methods and fixes the bins. The others give the result."""
+    folds: Annotated[int, Field(ge=2, le=20)] = 5
+    """Each event is ranked by a model that was trained on the other folds, so that all of them count."""
+    design_fraction: Annotated[float, Field(ge=0.01, le=1)] = 1
+    """Share of the events that may train those models. Less saves time."""
     max_bins: Annotated[int, Field(ge=1, le=50)] = 10
     min_effective_events: Annotated[float, Field(ge=1)] = 20
     """Simulated background events on which each bin must rest."""
     luminosities: Annotated[tuple[Luminosity, ...], Field(max_length=50)] = (140, 300, 1000, 3000)
     """In 1/fb, besides `analysis.luminosity`. The bins stay those of that one."""
+    data: tuple[str, ...] = ()
+    """The data samples to add up and fit. It is needed only if the card has several."""
+    blind_above: Probability = 0.05
+    """Without `--unblind`, the data are hidden in bins whose expected s/b is above this, and in the best."""
+    pseudo_experiments: Annotated[int, Field(ge=100, le=10**6)] = 4000
+    """They replace the asymptotic formulae if a bin expects under five background events."""
 
     @field_validator("cuts")
     @classmethod

@@ -22,4 +22,7 @@ def upgraded(card: Table) -> Table:
         "may_be_empty": [name for name in analysis["may_be_empty"] if name in samples],
         "included": {name: factors for name, factors in analysis["included"].items() if name in samples},
     }
+    # Half of the events used to train and count for nothing. Now all do both.
+    if card.get("likelihood", {}).get("design_fraction") == 0.5:
+        card = merge(card, {"likelihood": {"design_fraction": 1}})
     return merge(implied, card | {"analysis": analysis | known})

@@ -94,6 +94,9 @@ def _sample(result: SampleResult, name: str, analyser: "Analyser", names: list[s
     }
     regions = {}
     for region, own in result.regions.items():
+        if result.blind:
+            regions[region] = own
+            continue
         by_class = sample.sums["regions"][region]["classes"].contents()
         events = {
             cluster: _events(sample, by_class[published.CLUSTERS.index(cluster)]) for cluster in matched

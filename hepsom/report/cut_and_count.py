@@ -123,7 +123,9 @@ def yields(findings: Findings) -> Table:
         ["Sample", "Role", *results.regions],
     )
     for sample in (counted_samples(results) | results.samples).values():
-        table.add(sample.label, sample.role, *(region.expected for region in sample.regions.values()))
+        counts = [region.expected for region in sample.regions.values()]
+        is_seen = sample.role == "data" and not sample.blind
+        table.add(sample.label, sample.role, *(count.events if is_seen else count for count in counts))
     table.add("B", "total", *(region.expected.background for region in results.regions.values()))
     table.add("S", "total", *(region.expected.signal for region in results.regions.values()))
     return table if results.regions else Table(table.title, table.caption, table.headings)

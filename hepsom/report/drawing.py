@@ -4,14 +4,14 @@ import io
 import math
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hepsom.report.findings import Findings
-from hepsom.results.analysis import MapResult
+from hepsom.results.analysis import MapResult, Results
 from hepsom.variables import VARIABLES
 
 if TYPE_CHECKING:  # the terminal's summary draws nothing, so matplotlib is loaded by whatever draws
@@ -68,6 +68,26 @@ def new_panels(
     figure.set_layout_engine("constrained", rect=(0, 0.025, 1, 0.975))
     grid = figure.add_gridspec(down, across)
     return figure, [figure.add_subplot(grid[index]) for index in range(count)]
+
+
+def stack(axes: "Axes", results: Results, events: Mapping[str, Sequence[float]], edges: np.ndarray) -> None:
+    """Samples on top of each other, the smallest lowest."""
+    import matplotlib
+
+    names, below = sorted(events, key=lambda name: sum(events[name])), np.zeros(len(edges) - 1)
+    for index, name in enumerate(names):
+        above, colour = below + np.maximum(events[name], 0), (2 * (len(names) - index) - 1) % 20
+        label = literal(results.samples[name].label)
+        axes.stairs(
+            above, edges, baseline=below, fill=True, color=matplotlib.colormaps["tab20"](colour), label=label
+        )
+        below = above
+
+
+def expected_bands(axes: "Axes", values: Sequence[float], bands: np.ndarray) -> None:
+    """`bands` are the limits at -2 to +2 sigma, of shape (5, values)."""
+    axes.fill_between(values, bands[0], bands[4], color="#f5bb54", label="±2 sigma expected")
+    axes.fill_between(values, bands[1], bands[3], color="#8fbf6b", label="±1 sigma expected")
 
 
 def on_map(som: MapResult, values: Sequence[float]) -> np.ndarray:

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from hepsom.report.drawing import Drawing, literal, new_panels, on_map, show_map
+from hepsom.report.drawing import Drawing, expected_bands, literal, new_panels, on_map, show_map, stack
 from hepsom.report.findings import Findings
 from hepsom.report.table import Cell, Table, with_error
-from hepsom.results.analysis import LikelihoodResult, Results, Sensitivity
+from hepsom.results.analysis import LikelihoodResult, MethodResult, Reach, Results
 from hepsom.results.estimates import Estimate
+from hepsom.stats.significance import FEW_EVENTS
 
 METHOD_NAMES = {
     "map": "background-trained map",
@@ -17,7 +18,6 @@ METHOD_NAMES = {
     "isolation_forest": "isolation forest",
 }
 PROJECTION = "leading-order, fast-simulation projection"
-FEW_EVENTS = 5  # in a bin, below which the asymptotic formulae are only a guide
 
 
 def fitted(results: Results) -> LikelihoodResult | None:
@@ -33,24 +33,34 @@ def sentences(findings: Findings) -> list[str]:
     if not (fit := fitted(results)):
         return [f"Likelihood: no result, because {results.likelihood.reason}."]
     ours = fit.methods[fit.method]
-    plainly, fully = ours.statistical, ours.with_systematics
+    shown = [with_error(cell) for cell in _cells(ours)]
     said = [
-        f"Likelihood in {len(ours.bins)} bins of the {METHOD_NAMES[fit.method]}: "
-        f"{with_error(plainly.significance)} sigma, or {with_error(fully.significance)} with systematics. "
-        f"Expected 95% limit on {findings.parameter}: {with_error(plainly.limit)}, "
-        f"or {with_error(fully.limit)} with systematics.",
-        "The methods and the bins were fixed on events that enter none of these numbers. "
+        f"Likelihood in {len(ours.bins)} bins of the {METHOD_NAMES[fit.method]}: {shown[0]} sigma, "
+        f"{shown[1]} with systematics, and {shown[2]} with the MC statistics as well. "
+        f"Expected 95% limit on {findings.parameter}: {shown[3]}, {shown[4]} and {shown[5]}."
+    ]
+    if fit.left_out:
+        said[0] += f" This leaves out {', '.join(fit.left_out)}, of which no simulated event is preselected."
+    if fit.enlarge:
+        wanted = ", ".join(
+            f"{factor:,.0f} times the events of {name}" for name, factor in fit.enlarge.items()
+        )
+        said[0] += f" For the MC statistics to cost under a tenth of Z, simulate {wanted}."
+    said += [
+        "No event is ranked by a model that it trained, or put in bins that it chose. "
         "workspace.json holds the model for pyhf.",
-        "The systematics are the MC statistics, each sample's rate, the card's `systematics.scales` and, "
-        "where tags are simulated, the tagger's rates and the rate of background jets with two true b "
-        "subjets. The fit may constrain them more than one with shower and detector uncertainties could.",
+        "The systematics are each sample's rate, those that the card adds and, where tags are simulated, the "
+        "tagger's rates and the rate of background jets with two true b subjets. The fit may constrain them "
+        "more than one with shower and detector uncertainties could.",
     ]
     if fit.cuts:
         said.append(f"Only jets with {' and '.join(fit.cuts)} are fitted.")
     if few := [reach.luminosity for reach in fit.luminosities if reach.least_background < FEW_EVENTS]:
         said.append(
             f"Up to {max(few):g}/fb a bin expects under {FEW_EVENTS} background events, "
-            "so the asymptotic formulae are only a guide there."
+            "so asymptotic limits are too low there."
+            + f" Those at {results.luminosity:g}/fb come from pseudo-experiments."
+            * bool(ours.statistical.pseudo_experiments)
         )
     if limits := findings.addendum.limits:
         published = (f"{name} {seen:.1e} ({expected:.1e})" for name, (seen, expected) in limits.items())
@@ -70,12 +80,12 @@ def methods(findings: Findings) -> Table:
     )
     if fit and results.headline_region:
         z = results.regions[results.headline_region].expected.significances[0].statistical
-        table.add(f"{results.headline_region} cuts", 1, fit.reference, None, z, None, None, None)
+        table.add(f"{results.headline_region} cuts", 1, fit.reference, None, z, *[None] * 5)
     for method, ours in fit.methods.items() if fit else ():
         numbers = [
             ours.signal_over_root_background,
             ours.gain,
-            *_cells(ours.statistical, ours.with_systematics),
+            *_cells(ours),
         ]
         cells = [Estimate(reason=ours.reason)] * len(numbers) if ours.reason else numbers
         table.add(METHOD_NAMES[method], len(ours.bins), *cells)
@@ -88,14 +98,12 @@ def luminosities(findings: Findings) -> Table:
     table = Table(
         "Against luminosity",
         f"In the bins chosen for {results.luminosity:g}/fb. The last columns are the ±1 sigma expected "
-        "band of the limit with systematics.",
+        "band of the last limit.",
         ["Luminosity, 1/fb", *_SENSITIVITY, "From", "To"],
     )
     for reach in fit.luminosities if fit else ():
         band: list[Cell] = [float(f"{edge:.3g}") for edge in reach.with_systematics.bands[1::2]]
-        table.add(
-            reach.luminosity, *_cells(reach.statistical, reach.with_systematics), *(band or [None, None])
-        )
+        table.add(reach.luminosity, *_cells(reach), *(band or [None, None]))
     return table
 
 
@@ -143,21 +151,17 @@ def relevance(findings: Findings) -> Table:
     return table
 
 
-_SENSITIVITY = ("Z", "Z, systematics", "Limit", "Limit, systematics")
+_SENSITIVITY = [
+    f"{what}, {level}" for what in ("Z", "Limit") for level in ("stat. only", "+ syst.", "+ MC stat.")
+]
 
 
-def _cells(statistical: Sensitivity, with_systematics: Sensitivity) -> list[Estimate]:
-    return [
-        statistical.significance,
-        with_systematics.significance,
-        statistical.limit,
-        with_systematics.limit,
-    ]
+def _cells(ours: MethodResult | Reach) -> list[Estimate]:
+    levels = ours.statistical, ours.without_mc_statistics, ours.with_systematics
+    return [*(level.significance for level in levels), *(level.limit for level in levels)]
 
 
 def bins(findings: Findings) -> Drawing:
-    import matplotlib
-    import mplhep
     from matplotlib.ticker import MaxNLocator
 
     results = findings.results
@@ -167,21 +171,11 @@ def bins(findings: Findings) -> Drawing:
     figure, (left, right) = new_panels(2, 2, (5.8, 4.4))
     edges = np.arange(len(ours) + 1) + 0.5
     yields = {
-        name: [max(entry.samples[name].value or 0, 0) for entry in ours]
+        name: [entry.samples[name].value or 0 for entry in ours]
         for name in ours[0].samples
         if results.samples[name].role == "background"
     }
-    names = sorted(yields, key=lambda name: sum(yields[name]))
-    colours = [matplotlib.colormaps["tab20"](2 * index % 20 + 1) for index in range(len(names))][::-1]
-    mplhep.histplot(
-        [yields[name] for name in names],
-        edges,
-        stack=True,
-        histtype="fill",
-        label=[literal(results.samples[name].label) for name in names],
-        color=colours,
-        ax=left,
-    )
+    stack(left, results, yields, edges)
     s, b, error = np.array(
         [(entry.signal.value, entry.background.value, entry.background.error) for entry in ours]
     ).T
@@ -220,7 +214,10 @@ def maps(findings: Findings) -> Drawing:
             axes, grid, METHOD_NAMES[name].capitalize(), cmap=colours, vmin=0.5, vmax=count + 0.5
         )
         figure.colorbar(image, label="Bin", ticks=MaxNLocator(integer=True, min_n_ticks=1)).minorticks_off()
-    return figure, "The bin of each node. s/b rises with the number."
+    return (
+        figure,
+        "The bin of each node in the first fold, by its events' mean score. s/b rises with the number.",
+    )
 
 
 def reach(findings: Findings) -> Drawing:
@@ -232,10 +229,9 @@ def reach(findings: Findings) -> Drawing:
     figure, (left, right) = new_panels(2, 2, (5.8, 4.4))
     luminosity = [entry.luminosity for entry in points]
     bands = np.array([entry.with_systematics.bands for entry in points]).T
-    right.fill_between(luminosity, bands[0], bands[4], color="#f5bb54", label="±2 sigma expected")
-    right.fill_between(luminosity, bands[1], bands[3], color="#8fbf6b", label="±1 sigma")
+    expected_bands(right, luminosity, bands)
     for label, style, each in (
-        ("Stat. + syst.", "-", [entry.with_systematics for entry in points]),
+        ("All uncertainties", "-", [entry.with_systematics for entry in points]),
         ("Stat. only", "--", [entry.statistical for entry in points]),
     ):
         left.plot(

@@ -4,15 +4,16 @@ import base64
 import json
 from pathlib import Path
 
-from hepsom.report import cut_and_count, likelihood, scan
+from hepsom.report import cut_and_count, data, likelihood, points, scan
 from hepsom.report import map as som
 from hepsom.report.drawing import draw
 from hepsom.report.findings import Findings
 from hepsom.report.table import Table, as_csv, as_latex, cell_text, plain, simulated_events
 
 TEMPLATES = Path(__file__).parent.parent / "templates"
-FIGURES = cut_and_count.FIGURES | likelihood.FIGURES | scan.FIGURES | som.FIGURES
-TABLES = cut_and_count.TABLES | likelihood.TABLES | scan.TABLES | som.TABLES
+TOPICS = cut_and_count, likelihood, points, data, scan, som
+FIGURES = {name: figure for topic in TOPICS for name, figure in topic.FIGURES.items()}
+TABLES = {name: table for topic in TOPICS for name, table in topic.TABLES.items()}
 
 
 def summarise(findings: Findings) -> str:
@@ -22,11 +23,12 @@ def summarise(findings: Findings) -> str:
 
 
 def lead(findings: Findings) -> list[str]:
-    """The headline, and the sentences under it. With no signal region, the likelihood gives the headline."""
-    fitted = likelihood.sentences(findings)[:1]
-    if fitted and findings.results.headline_region is None:
-        return fitted
-    return [cut_and_count.headline(findings), *cut_and_count.account(findings), *fitted]
+    """The headline, and the sentences under it. An observed result comes first, and then the cuts'."""
+    results, of_data = findings.results, data.sentences(findings)
+    expected = likelihood.sentences(findings)[:1]
+    if results.headline_region or not expected:
+        expected = [cut_and_count.headline(findings), *cut_and_count.account(findings), *expected]
+    return of_data + expected if results.likelihood and results.likelihood.observed else expected + of_data
 
 
 def file_names(further_tables: tuple[str, ...] = ()) -> list[str]:
@@ -75,6 +77,7 @@ def build_report(findings: Findings) -> tuple[str, dict[str, bytes]]:
         addendum=findings.addendum,
         lead=lead(findings),
         likelihood=likelihood.sentences(findings),
+        data=data.sentences(findings),
         scan=scan.sentences(findings.scan) if findings.scan else [],
         tables=tables,
         pictures=pictures,

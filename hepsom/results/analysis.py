@@ -86,6 +86,8 @@ class SampleResult(Record):
     """Too few events pass the preselection, so its efficiency multiplies the regions' shares of all jets."""
     regions: dict[str, SampleRegion]
     projection: SampleProjection
+    blind: bool = False
+    """These data's `regions` are hidden, and their projection is that of the visible events."""
 
 
 class Significance(Record):
@@ -183,7 +185,9 @@ class Sensitivity(Record):
     limit: Estimate = Estimate()
     """Median 95% CLs upper limit on that parameter, if there is no signal."""
     bands: list[float] = Field(default_factory=list)
-    """The limit at -2, -1, 0, 1 and 2 sigma."""
+    """The limit at -2, -1, 0, 1 and 2 sigma. Empty if the last has no bound."""
+    pseudo_experiments: int = 0
+    """From which the limit comes. At 0 it is from the asymptotic formulae."""
 
 
 class MethodResult(Record):
@@ -192,16 +196,18 @@ class MethodResult(Record):
     bins: list[Bin] = Field(default_factory=list)
     """In rising s/b."""
     edges: list[float] = Field(default_factory=list)
-    """The scores at which the bins after the first start."""
+    """The scores at which the bins after the first start, in the first fold."""
     signal_over_root_background: Estimate = Estimate()
     """Of the bins, added in quadrature."""
     gain: Estimate = Estimate()
     """That over `LikelihoodResult.reference`."""
     statistical: Sensitivity = Sensitivity()
+    without_mc_statistics: Sensitivity = Sensitivity()
+    """With systematics, as if the simulation were endless."""
     with_systematics: Sensitivity = Sensitivity()
-    """With the simulation's statistics too."""
+    """With the MC statistics too."""
     node_bins: list[list[int]] = Field(default_factory=list)
-    """Of a map: each node's bin, by row and column."""
+    """Of a map: each node's bin in the first fold, by row and column."""
     relevance: list[float] = Field(default_factory=list)
     """Of the supervised map: how much each feature counts."""
 
@@ -211,7 +217,56 @@ class Reach(Record):
     least_background: float
     """Expected events in the emptiest bin."""
     statistical: Sensitivity
+    without_mc_statistics: Sensitivity = Sensitivity()
     with_systematics: Sensitivity
+
+
+class Yield(Record):
+    """Of one bin, before or after a fit."""
+
+    samples: dict[str, float]
+    background_error: float
+
+
+class FittedBin(Record):
+    data: int
+    prefit: Yield
+    postfit: Yield
+
+
+class FittedParameter(Record):
+    """A nuisance's pull, in its own standard deviations, or a floating background's factor."""
+
+    name: str
+    value: float
+    error: float
+    is_free: bool
+    impact: tuple[float, float] | None = None
+    """On the strength, of holding this parameter one fitted error higher, and lower."""
+
+
+class FitToData(Record):
+    samples: list[str]
+    bins: list[FittedBin]
+    goodness_of_fit_p: float | None
+    """Against the saturated model. Null if there are no more bins than free factors."""
+    parameters: list[FittedParameter]
+    """By falling impact or, with no signal, by falling pull."""
+    pseudo_experiments: int
+    """From which the p-values come. At 0 they are from the asymptotic formulae."""
+
+
+class Observed(FitToData):
+    strength: Estimate
+    """The best fit, which cannot be negative. At 1 the parameter of interest has the card's value."""
+    strength_interval: tuple[float, float | None]
+    """At 68%, from the profile likelihood."""
+    significance: Estimate
+    """Local, and 0 for a deficit."""
+    limit: Estimate
+    """95% CLs upper limit on the parameter of interest."""
+    bands: list[float]
+    """The limit expected at -2, -1, 0, 1 and 2 sigma, from the background as it fits the data."""
 
 
 class LikelihoodResult(Record):
@@ -226,6 +281,47 @@ class LikelihoodResult(Record):
     """S / sqrt(B) of the cuts of the headline region."""
     methods: dict[Method, MethodResult] = Field(default_factory=dict)
     luminosities: list[Reach] = Field(default_factory=list)
+    folds: int | None = None
+    left_out: list[str] = Field(default_factory=list)
+    """Backgrounds of `analysis.may_be_empty` of which no event passed the preselection."""
+    enlarge: dict[str, float] = Field(default_factory=dict)
+    """Factors on backgrounds' simulated events with which the MC statistics would cost a tenth of Z."""
+    visible_fit: FitToData | None = None
+    """Of the background alone, to the data in the bins that are not blinded."""
+    observed: Observed | None = None
+    """Only with `--unblind`."""
+
+
+class PointResult(Record):
+    """The signals at one point, as a hypothesis of their own."""
+
+    point: dict[str, float]
+    samples: list[str]
+    cross_section_fb: float | None
+    """Of those signals with all their branching factors, and the parameter of interest at 1."""
+    regions: dict[str, Totals]
+    likelihood: LikelihoodResult | None = None
+
+
+class Spectrum(Record):
+    """Data and background in the bins of one variable. The end bins hold all beyond them."""
+
+    edges: list[float]
+    data: list[int]
+    backgrounds: dict[str, list[float]]
+    error: list[float]
+    """Of the background: its MC statistics and every systematic, before any fit."""
+
+
+class DataComparison(Record):
+    """Of the events that are not blinded."""
+
+    samples: list[str]
+    variables: dict[str, Spectrum]
+    clusters: Spectrum
+    blocks: Spectrum
+    """Squares of `block_side` nodes a side, along the map's rows."""
+    block_side: int
 
 
 class Results(Record):
@@ -245,6 +341,10 @@ class Results(Record):
     regions: dict[str, RegionResult]
     walk: list[Step] = _for_paper_tables(default_factory=list)
     likelihood: LikelihoodResult | None = None
+    points: list[PointResult] = Field(default_factory=list)
+    """If the signals have several points. `regions` and `likelihood` above are then those of the first."""
+    unblinded: bool = False
+    data: DataComparison | None = None
     m_bb_edges: list[float]
     samples: dict[str, SampleResult]
     map: MapResult

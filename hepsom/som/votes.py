@@ -7,6 +7,8 @@ from hepsom.som.grid import Grid
 WIDTHS = (0.3, 0.45, 0.6, 0.8, 1.1, 1.5, 2.2, 3.0)  # in grid steps
 # A node with no rows near it takes after a wider area, and no class is ever impossible.
 WIDER, SHARE_OF_WIDER, FLOOR_IN_ROWS = 3, 0.003, 0.001
+# Rows with the classes' overall shares that may be added to each node. Many do best if nodes tell nothing.
+PRIOR_ROWS = (0, 1, 10, 100, 1e4)
 
 
 def balanced(label: np.ndarray, weight: np.ndarray) -> np.ndarray:
@@ -27,7 +29,7 @@ def node_probabilities(
 ) -> np.ndarray:
     """(nodes, classes), from the rows in a Gaussian neighbourhood of each node.
 
-    Its width is the one that best predicts each row's label from all the other rows.
+    Its width and the prior are those that best predict each row's label from all the other rows.
     """
     sums, floor = class_sums(node, grid.n_nodes, label, weight, classes), FLOOR_IN_ROWS * weight.mean()
     own, cell = weight * (1 + SHARE_OF_WIDER), node * classes + label
@@ -40,5 +42,6 @@ def node_probabilities(
         grid.smooth(sums, width) + SHARE_OF_WIDER * grid.smooth(sums, WIDER * width) + floor
         for width in WIDTHS
     )
-    votes = min(candidates, key=loss)
+    smooth, mean_row = min(candidates, key=loss), sums.sum(axis=0) / len(weight)
+    votes = min((smooth + rows * mean_row for rows in PRIOR_ROWS), key=loss)
     return votes / votes.sum(axis=1, keepdims=True)

@@ -31,6 +31,8 @@ class Histogram:
     events: np.ndarray  # (bins,)
     overlap: np.ndarray  # (bins,) see BinContent
     varied: Mapping[str, np.ndarray] = field(default_factory=dict)  # (2, bins): one sigma up and down
+    # (2, bins): the variance of varied less expected, for the variations that move events or replace them
+    noise: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     @classmethod
     def fill(
@@ -59,6 +61,12 @@ class Histogram:
         overlap = products.sum(axis=1) if whole is None else np.bincount(bin_of_row, weight * whole, bins)
         return cls(expected, products, events, overlap)
 
+    @classmethod
+    def of(cls, expected: np.ndarray, variance: np.ndarray) -> "Histogram":
+        """With independent bins."""
+        events = effective_events(expected, variance).round().astype(np.int64)
+        return cls(expected, sparse.diags_array(variance, format="csr"), events, variance)
+
     def __add__(self, other: "Histogram") -> "Histogram":
         """With that of other events."""
         return Histogram(
@@ -67,6 +75,7 @@ class Histogram:
             self.events + other.events,
             self.overlap + other.overlap,
             {name: self.under(name) + other.under(name) for name in {**self.varied, **other.varied}},
+            {**self.noise, **{name: self.noise.get(name, 0) + own for name, own in other.noise.items()}},
         )
 
     def __len__(self) -> int:
@@ -76,26 +85,42 @@ class Histogram:
         return self.varied.get(nuisance, np.stack([self.expected] * 2))
 
     def scaled(self, factor: float) -> "Histogram":
-        varied = {name: values * factor for name, values in self.varied.items()}
         return Histogram(
-            self.expected * factor, self.products * factor**2, self.events, self.overlap * factor**2, varied
+            self.expected * factor,
+            self.products * factor**2,
+            self.events,
+            self.overlap * factor**2,
+            {name: values * factor for name, values in self.varied.items()},
+            {name: values * factor**2 for name, values in self.noise.items()},
         )
 
     def merged(self, new_bin: np.ndarray) -> "Histogram":
         """With bin i added into bin `new_bin[i]`. An event counts in `events` once for each old bin."""
         old_bin = np.arange(len(self))
-        into = sparse.csr_array((np.ones(len(self), np.int64), (new_bin, old_bin)))
-        varied = {name: (into @ values.T).T for name, values in self.varied.items()}
-        return Histogram(
-            into @ self.expected,
-            into @ self.products @ into.T,
-            into @ self.events,
-            into @ self.overlap,
-            varied,
-        )
+        return self._rebinned(sparse.csr_array((np.ones(len(self), np.int64), (new_bin, old_bin))))
+
+    def first_bins(self, count: int) -> "Histogram":
+        return self._rebinned(sparse.eye_array(count, len(self), dtype=np.int64, format="csr"))
 
     def with_variations(self, varied: Mapping[str, np.ndarray]) -> "Histogram":
-        return replace(self, varied=varied)
+        return replace(self, varied=varied, noise={})
+
+    def with_change(self, nuisance: str, change: np.ndarray, noise: np.ndarray | None = None) -> "Histogram":
+        """With `change`, of shape (2, bins), added to what the nuisance does already."""
+        added = {} if noise is None else {nuisance: self.noise.get(nuisance, 0) + noise}
+        varied = {**self.varied, nuisance: self.under(nuisance) + change}
+        return replace(self, varied=varied, noise={**self.noise, **added})
+
+    def with_unseen_event(self, weight: float) -> "Histogram":
+        """With the variance of one more event in each bin, so that a bin with few cannot pass for precise."""
+        return replace(self, products=self.products + weight**2 * sparse.eye_array(len(self), format="csr"))
+
+    def _rebinned(self, into: sparse.csr_array) -> "Histogram":
+        varied, noise = ({name: (into @ one[name].T).T for name in one} for one in (self.varied, self.noise))
+        products = into @ self.products @ into.T
+        return Histogram(
+            into @ self.expected, products, into @ self.events, into @ self.overlap, varied, noise
+        )
 
     def content(self, bins: Sequence[int] | np.ndarray | slice = slice(None)) -> BinContent:
         """Of some bins together; of all, if none are named."""

@@ -1,198 +1,113 @@
-"""The binned likelihood as a pyhf model, and what it is expected to find or exclude.
+"""What a binned likelihood is expected to find or exclude.
 
 The asymptotic formulae are those of arXiv:1007.1727, on Asimov data.
 """
 
 import math
-from collections.abc import Mapping, Set
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy.interpolate import PchipInterpolator
-from scipy.optimize import least_squares
 from scipy.special import ndtr, ndtri
 
-from hepsom.stats.histogram import Histogram
-from hepsom.stats.significance import CONFIDENCE, deviance_slope, signed_deviance
-from hepsom.work import add_up
+from hepsom.stats.model import Model, Observations
+from hepsom.stats.significance import CONFIDENCE
+from hepsom.stats.templates import Templates, Uncertainties, workspace
 
-STRENGTH = "mu"
-PULL_STEP = 1e-6
 BANDS = np.arange(-2, 3)
+# How far from the background's Asimov data a strength lies, in sigma, when it is the limit of each band.
+BAND_SEPARATIONS = ndtri(1 - (1 - CONFIDENCE) * ndtr(BANDS)) + BANDS
 STEP, MOST_STEPS = 1.5, 40  # of the strengths between which the limits are interpolated
-
-
-@dataclass(frozen=True)
-class Templates:
-    """By sample, in the same bins."""
-
-    samples: Mapping[str, Histogram]
-    signals: Set[str]  # the others are backgrounds
-    normalisations: Mapping[str, float]  # relative uncertainty of each sample's rate
-
-    @cached_property
-    def signal(self) -> Histogram:
-        return add_up([histogram for name, histogram in self.samples.items() if name in self.signals])
-
-    @cached_property
-    def background(self) -> Histogram:
-        return add_up([histogram for name, histogram in self.samples.items() if name not in self.signals])
-
-    def scaled(self, factor: float) -> "Templates":
-        """At another luminosity."""
-        return replace(
-            self, samples={name: histogram.scaled(factor) for name, histogram in self.samples.items()}
-        )
-
-    def merged(self, new_bin: np.ndarray) -> "Templates":
-        return replace(
-            self, samples={name: histogram.merged(new_bin) for name, histogram in self.samples.items()}
-        )
-
-
-def workspace(
-    templates: Templates, *, systematics: bool = True, largest_strength: float = 10
-) -> dict[str, Any]:
-    """A HistFactory workspace in pyhf's JSON. Its observations are the expected background."""
-    samples = []
-    for name, histogram in templates.samples.items():
-        modifiers: list[tuple[str, str, Any]] = []
-        if name in templates.signals:
-            modifiers.append((STRENGTH, "normfactor", None))
-        elif systematics:
-            modifiers.append(("simulation", "staterror", histogram.errors.tolist()))
-        if systematics and (size := templates.normalisations[name]):
-            modifiers.append((f"normalisation_{name}", "normsys", {"hi": 1 + size, "lo": 1 / (1 + size)}))
-        for nuisance, (up, down) in histogram.varied.items() if systematics else ():
-            modifiers.append((nuisance, "histosys", {"hi_data": up.tolist(), "lo_data": down.tolist()}))
-        listed = [dict(zip(("name", "type", "data"), modifier, strict=True)) for modifier in modifiers]
-        samples.append({"name": name, "data": histogram.expected.tolist(), "modifiers": listed})
-    strength = {"name": STRENGTH, "bounds": [[0, largest_strength]], "inits": [1]}
-    return {
-        "version": "1.0.0",
-        "channels": [{"name": "bins", "samples": samples}],
-        "observations": [{"name": "bins", "data": templates.background.expected.tolist()}],
-        "measurements": [{"name": "search", "config": {"poi": STRENGTH, "parameters": [strength]}}],
-    }
-
-
-class Model:
-    """The workspace's expected events and their slopes, with pyhf's own interpolation between the templates.
-
-    `pyhf.Model` evaluates every modifier for every sample, so that its slopes cost the cube of the number
-    of samples. Here a rate touches its own sample alone. The pulls are in standard deviations, and in this
-    order: the samples' rates, the shapes, and each bin's MC statistics.
-    """
-
-    def __init__(self, templates: Templates, *, systematics: bool) -> None:
-        import pyhf  # which the workers, who only fill the templates, do not need
-
-        samples, background = list(templates.samples.values()), templates.background
-        self._nominal = np.array([sample.expected for sample in samples])
-        self._is_signal = np.array([name in templates.signals for name in templates.samples])
-        sizes = np.array([templates.normalisations[name] * systematics for name in templates.samples])
-        self._rated = np.flatnonzero(sizes)
-        shapes = (
-            list(dict.fromkeys(name for sample in samples for name in sample.varied)) if systematics else []
-        )
-        self._errors = background.errors / background.expected * systematics
-        self._limits = np.cumsum([len(self._rated), len(shapes)])
-        self.size = self._limits[-1] + len(self._errors) * systematics
-        rates = [[[[1 / (1 + size)], [1], [1 + size]]] for size in sizes[self._rated]]
-        self._rates = pyhf.interpolators.code4(rates, subscribe=False) if rates else None
-        varied = [[[s.under(name)[1], s.expected, s.under(name)[0]] for s in samples] for name in shapes]
-        self._shapes = pyhf.interpolators.code4p(varied, subscribe=False) if varied else None
-
-    def expected(self, strength: float, pulls: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The events in each bin, and their slopes of shape (bins, pulls)."""
-        rate_pulls, shape_pulls, bin_pulls = np.split(pulls, self._limits)
-        rates, shaped = np.ones(len(self._nominal)), self._nominal
-        rate_slopes, shape_slopes = np.zeros(0), np.zeros((0, *shaped.shape))
-        if self._rates:
-            factors, slopes = _with_slopes(self._rates, rate_pulls)
-            rates[self._rated], rate_slopes = factors.ravel(), (slopes / factors).ravel()
-        if self._shapes:
-            shifts, shape_slopes = _with_slopes(self._shapes, shape_pulls)
-            shaped = shaped + shifts.sum(axis=0)
-        statistics = 1 + self._errors * (bin_pulls if len(bin_pulls) else 0)
-        factor = rates[:, None] * np.where(self._is_signal[:, None], strength, statistics)
-        events, background = shaped * factor, (rates * ~self._is_signal) @ shaped
-        by_pull = [
-            events[self._rated] * rate_slopes[:, None],
-            (shape_slopes * factor).sum(axis=1),
-            np.diag(background * self._errors)[: len(bin_pulls)],
-        ]
-        return np.maximum(events.sum(axis=0), np.finfo(float).tiny ** 0.5), np.vstack(by_pull).T
-
-
-def _with_slopes(interpolator: Any, pulls: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each of shape (pulls, samples, bins). A pull moves only its own entry, so one step serves all."""
-    values = interpolator(pulls[:, None] + np.array([0, PULL_STEP]))
-    return values[:, :, 0], (values[:, :, 1] - values[:, :, 0]) / PULL_STEP
+# The simulation is large enough when its statistics leave this share of the significance.
+ENOUGH, MOST_ENLARGEMENT = 0.9, 2**20
 
 
 class Fit:
-    """Fits of the workspace to its own expectation. Each number comes with its error from the simulation.
+    """Fits of the workspace to its own expectation. Each number comes with its error from the simulation."""
 
-    The deviance is minimised as a sum of squares, which takes a few steps and keeps its
-    precision in bins of a million events, where the likelihood itself is the difference of large numbers.
-    """
-
-    def __init__(self, templates: Templates, *, systematics: bool) -> None:
-        self._templates, self._model = templates, Model(templates, systematics=systematics)
+    def __init__(self, templates: Templates, uncertainties: Uncertainties = "all") -> None:
+        self.templates, self.model = templates, Model(workspace(templates, uncertainties))
 
     def significance(self) -> tuple[float, float]:
         """The median discovery significance of the signal at strength 1."""
-        return self._separation(true=1, tested=0)
+        root, by_signal, by_background = self._separation(self.model.start(1), tested=0)
+        return root, self._error(by_signal, by_background)
 
-    def limits(self) -> tuple[np.ndarray, float] | None:
+    def limits(self, truth: np.ndarray | None = None) -> tuple[np.ndarray, float] | None:
         """The CLs limits on the strength at -2 to +2 sigma with no signal, and the median's error.
 
-        None if the uncertainties let any strength pass.
+        `truth` holds the other parameters, if a fit has moved them. An upper band is infinite if the
+        uncertainties let any strength pass there, and there is no result if they do so at the median.
         """
-        targets = ndtri(1 - (1 - CONFIDENCE) * ndtr(BANDS)) + BANDS
-        signal, background = self._templates.signal.expected, self._templates.background.expected
+        truth = self.model.start(0) if truth is None else truth
+        _, background, slopes = self.model.expected(truth[None])
+        signal = slopes[0, 0]
         # No fit separates better than S / sqrt(B) does, so the search starts below every limit.
-        strengths, tried = [targets[0] / math.sqrt(signal @ (signal / background)) / STEP], []
+        strengths = [BAND_SEPARATIONS[0] / math.sqrt(signal @ (signal / background[0])) / STEP]
+        tried: list[tuple[float, float]] = []
         for _ in range(MOST_STEPS):
-            tried.append(self._separation(true=0, tested=strengths[-1]))
-            if tried[-1][0] > targets[-1]:
+            root, by_signal, by_background = self._separation(truth, tested=strengths[-1])
+            if root <= (tried[-1][0] * (1 + 1e-6) if tried else 0):
+                break
+            tried.append((root, self._error(by_signal, by_background)))
+            if root > BAND_SEPARATIONS[-1]:
                 break
             strengths.append(strengths[-1] * STEP)
-        separations, errors = np.array(tried).T
-        if separations[-1] <= targets[-1] or (np.diff(separations) <= 0).any():
+        if len(tried) < 2 or tried[-1][0] <= BAND_SEPARATIONS[2]:
             return None
+        (separations, errors), strengths = np.array(tried).T, strengths[: len(tried)]
         curve = PchipInterpolator(np.log(separations), np.log(strengths))
-        limits, middle = np.exp(curve(np.log(targets))), targets[2]
+        limits, middle = np.exp(curve(np.log(BAND_SEPARATIONS))), BAND_SEPARATIONS[2]
+        limits[separations[-1] < BAND_SEPARATIONS] = np.inf
         return limits, float(
             limits[2] * curve(np.log(middle), 1) * np.interp(middle, separations, errors) / middle
         )
 
-    def _separation(self, true: float, tested: float) -> tuple[float, float]:
-        """The root of the profile likelihood ratio statistic for `tested`, on the Asimov data of `true`."""
-        signal, background = self._templates.signal, self._templates.background
-        data = background.expected + true * signal.expected
+    def costs_of_statistics(self) -> dict[str, float]:
+        """For each background, in proportion to the squared significance that its MC statistics cost."""
+        data = self.model.asimov(self.model.start(1))
+        fitted = self.model.expected(self.model.profile(data, 0, self.model.start(0)).parameters)[1]
+        unexplained = (data.counts / fitted - 1)[0] ** 2
+        return {
+            name: float(unexplained @ histogram.errors**2)
+            for name, histogram in self.templates.samples.items()
+            if name not in self.templates.signals
+        }
 
-        def residuals(pulls: np.ndarray) -> np.ndarray:
-            return np.append(signed_deviance(data, self._model.expected(tested, pulls)[0]), pulls)
+    def _separation(self, truth: np.ndarray, tested: float) -> tuple[float, np.ndarray, np.ndarray]:
+        """The root of the profile likelihood ratio statistic for `tested`, on the Asimov data of `truth`.
 
-        def slopes(pulls: np.ndarray) -> np.ndarray:
-            expected, by_pull = self._model.expected(tested, pulls)
-            return np.vstack([by_pull * deviance_slope(data, expected)[:, None], np.eye(len(pulls))])
-
-        pulls = np.zeros(self._model.size)
-        if len(pulls):
-            pulls = least_squares(residuals, pulls, slopes, method="lm", ftol=1e-7).x
-        root = float(np.linalg.norm(residuals(pulls)))
+        With it come its slopes by the signal's and the background's template.
+        """
+        signal, background = self.templates.signal.expected, self.templates.background.expected
+        asimov: Observations = self.model.asimov(truth)
+        minimum = self.model.profile(asimov, tested, truth)
+        root, data = math.sqrt(minimum.deviance[0]), asimov.counts[0]
         # At a minimum, the effect of a small change of a template needs no new fit.
-        fitted, fitted_background = (self._model.expected(strength, pulls)[0] for strength in (tested, 0))
-        by_data, by_fitted = 2 * np.log(data / fitted), 2 * (1 - data / fitted)
-        by_background = by_data + by_fitted * fitted_background / background.expected
-        fitted_signal = (fitted - fitted_background) / np.where(signal.expected != 0, signal.expected, 1)
-        by_signal = true * by_data + by_fitted * fitted_signal
-        variance = (
-            by_background @ background.covariance @ by_background + by_signal @ signal.covariance @ by_signal
+        _, (fitted,), slopes = self.model.expected(minimum.parameters)
+        fitted_signal = tested * slopes[0, 0]
+        by_data, by_fitted = np.array([np.log(data / fitted), 1 - data / fitted]) / (root or math.inf)
+        by_background = by_data + by_fitted * (fitted - fitted_signal) / background
+        return (
+            root,
+            truth[0] * by_data + by_fitted * fitted_signal / np.where(signal, signal, 1),
+            by_background,
         )
-        return root, math.sqrt(variance) / (2 * root) if root else 0.0
+
+    def _error(self, by_signal: np.ndarray, by_background: np.ndarray) -> float:
+        signal, background = self.templates.signal.covariance, self.templates.background.covariance
+        return math.sqrt(max(by_signal @ signal @ by_signal + by_background @ background @ by_background, 0))
+
+
+def enlargements(templates: Templates) -> dict[str, float]:
+    """By how much to multiply backgrounds' simulated events, so that in these bins they are ENOUGH.
+
+    The sample that costs most is doubled, again and again. Those that are large enough are not listed.
+    """
+    wanted, factors = ENOUGH * Fit(templates, "systematics").significance()[0], dict[str, float]()
+    while (fit := Fit(templates.enlarged(factors))).significance()[0] < wanted:
+        costs = fit.costs_of_statistics()
+        doubled = {name: 2 * factors.get(name, 1) for name in costs if costs[name] >= max(costs.values()) / 2}
+        if max(doubled.values()) > MOST_ENLARGEMENT:
+            break
+        factors |= doubled
+    return dict(sorted(factors.items(), key=lambda entry: -entry[1]))

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 CONFIDENCE = 0.95  # of every upper limit
+FEW_EVENTS = 5  # of background in a bin, below which the asymptotic formulae fail
 
 
 def asimov_significance(s: ArrayLike, b: ArrayLike, sigma_b: ArrayLike = 0) -> Any:

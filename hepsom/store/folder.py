@@ -47,6 +47,10 @@ class Folder:
         return self.root / "workspace.json"
 
     @property
+    def point_workspaces_file(self) -> Path:
+        return self.root / "point_workspaces.json"
+
+    @property
     def scan_file(self) -> Path:
         return self.root / "scan.json"
 

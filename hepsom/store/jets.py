@@ -1,6 +1,6 @@
 """A sample's jets, read part by part."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +11,11 @@ from hepsom.store.manifest import Manifest, PartRecord
 from hepsom.store.parts import read_part
 
 
-def read_sample_part(root: Path, part: PartRecord, first_event: int) -> Jets:
-    """A verified part with the sample's weights. `first_event` counts those generated for earlier parts."""
+def read_sample_part(root: Path, part: PartRecord, first_event: int, weights: Collection[str] = ()) -> Jets:
+    """A verified part with the sample's weights. `first_event` counts those generated for earlier parts.
+
+    `weights` are further columns of event weights, which get the same scale.
+    """
     jets, stored = read_part(root, part.file)
     if stored.checksum != part.checksum:
         raise StoreError(
@@ -27,8 +30,10 @@ def read_sample_part(root: Path, part: PartRecord, first_event: int) -> Jets:
         )
     if part.rows < len(jets):
         jets = jets.take(np.arange(part.rows))
-    event, weight = jets.columns["event"], jets.columns["weight"]
-    return jets.with_columns(event=event + first_event, weight=weight * part.weight_scale)
+    scaled = {
+        name: jets.columns[name] * part.weight_scale for name in {"weight", *weights} & jets.columns.keys()
+    }
+    return jets.with_columns(event=jets.columns["event"] + first_event, **scaled)
 
 
 def iter_jets(root: Path, manifest: Manifest, batch_rows: int = 100_000) -> Iterator[Jets]:

@@ -26,10 +26,10 @@ log = logging.getLogger(__name__)
 
 LEDGER = ".hepsom-files.json"
 MAP_FILES = ("features.zarr", "training.json", "map.npz")
-RESULT_FILES = ("workspace.json", "supervised_map.npz", "results.json")
+RESULT_FILES = ("point_workspaces.json", "workspace.json", "supervised_map.npz", "results.json")
 SCAN_FILES, REPORT_PAGE, REPORT_FOLDERS = ("scan.json",), "report.html", ("figures", "tables")
 # For a folder with no ledger: text by which the last file of a group shows that hepsom wrote the group.
-SIGNATURES = {MAP_FILES: b"hepsom map", RESULT_FILES: b'"inputs_key"', SCAN_FILES: b'"inputs_key"'}
+SIGNATURES = {MAP_FILES: b"hepsom map", RESULT_FILES[1:]: b'"inputs_key"', SCAN_FILES: b'"inputs_key"'}
 
 
 class Outputs:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:  # `hepsom status` asks only whether they are current
 Stored = TypeVar("Stored", bound=Record)
 
 # Raise this with any change to what the analysis gives. Earlier results still open, but are not built on.
-ANALYSIS_VERSION = 1
+ANALYSIS_VERSION = 2
 # The card's sections that each step does not depend on.
 IGNORED_BY_YIELDS = ("likelihood", "scan", "systematics")
 IGNORED_BY_RESULTS, IGNORED_BY_SCAN = ("scan",), ("likelihood",)

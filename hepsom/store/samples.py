@@ -16,7 +16,7 @@ from hepsom.store.outdated import why_outdated
 NOT_PHYSICS = {
     "sample": {
         *("role", "label", "enabled", "filtered", "branching", "cross_section_fb", "uncertainty"),
-        *("automatic_branching", "events", "jets", "preselected_jets"),
+        *("point", "sweep", "automatic_branching", "events", "jets", "preselected_jets"),
     },
     "generation": {"filters", "keep_after_shower_veto", "keep_after_lepton_veto", "part_events"},
 }

@@ -119,8 +119,8 @@ def fit(folder, card):
     return load_map(folder, card)
 
 
-def analyse(folder, card):
-    pipeline.analyse(lambda: card, folder, HERE)
+def analyse(folder, card, unblind=False):
+    pipeline.analyse(lambda: card, folder, HERE, unblind)
     return read_results(folder)
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import hepsom
-from hepsom.analysis import likelihood, rankings, rows, scan, sums, variations
 from hepsom.analysis import map as run_map
+from hepsom.analysis import rankings, rows, scan, sums, variations
 from hepsom.store import jets as stored_jets
 from hepsom.store.folder import Folder
 from hepsom.variables import VARIABLES, Variable
@@ -106,7 +106,7 @@ def test_workers_give_the_very_same_file(run, original):
 
 def test_sums_that_arrive_in_any_order_are_added_in_part_order(run, original, monkeypatch):
     monkeypatch.setattr(sums, "TASK_COST", 1)
-    monkeypatch.setattr(likelihood, "DESIGN_VALUES", 2000)
+    monkeypatch.setattr(cross_fit, "DESIGN_VALUES", 2000)
     in_order = analyse(*run)
 
     def backwards(self, plans, in_process):
@@ -128,7 +128,7 @@ def test_smaller_tasks_and_batches_change_nothing(of_jets, tmp_path, monkeypatch
 
 
 def test_a_full_training_split_gives_its_other_events_to_the_result(run, original, monkeypatch):
-    monkeypatch.setattr(likelihood, "DESIGN_VALUES", 4000)
+    monkeypatch.setattr(cross_fit, "DESIGN_VALUES", 4000)
     whole, capped = (results.likelihood.methods["map"] for results in (original[2], analyse(*run)))
     for role, events, simulated in (("signal", 300, 6000), ("background", 30_000, 32_000)):
         counts = [getattr(one, role) for one in capped.bins]
