@@ -1,11 +1,13 @@
 import json
 import shutil
+from unittest import mock
 
 import numpy as np
 import pyhf
 import pytest
 
 from hepsom import SOMClassifier
+from hepsom.analysis import hypotheses
 from hepsom.analysis.rows import Reader
 from hepsom.errors import ConfigError
 from hepsom.store.folder import Folder
@@ -83,20 +85,35 @@ def test_the_workspace_and_the_supervised_map_are_saved_and_go_when_the_fit_does
     assert not folder.supervised_map_file.exists()
 
 
-def test_the_results_events_choose_nothing_and_the_design_events_count_for_nothing(folder):
-    card = small_card(*MAP_ALONE, "likelihood.min_effective_events=1", "likelihood.max_bins=3")
+def test_no_event_trains_its_own_ranking_and_every_event_counts(folder):
+    card = small_card(*MAP_ALONE, "likelihood.max_bins=3")
     jets = real_jets("tw_hbb", 4)
-    for_design = (
-        Reader.of(card, manifest_of("tw_hbb", "preselected")).uniform("design", jets.columns["event"]) < 0.5
+    in_first = (
+        Reader.of(card, manifest_of("tw_hbb", "preselected")).uniform("fold", jets.columns["event"]) < 0.2
     )
-    found = []
-    for factors in ((1, 1), (1, 4), (4, 1)):
-        store(folder, card, "tw_hbb", jets.with_columns(weight=np.where(for_design, *factors)), "preselected")
-        found.append(analyse(folder, card).likelihood.methods["map"])
-    assert found[1].node_bins == found[0].node_bins
-    assert [total(it.bins, "tw_hbb") / total(found[0].bins, "tw_hbb") for it in found] == pytest.approx(
-        [1, 4, 1]
+    found, scores = [], []
+    for factors in ((1, 1), (4, 1), (1, 4)):
+        store(folder, card, "tw_hbb", jets.with_columns(weight=np.where(in_first, *factors)), "preselected")
+        with mock.patch.object(hypotheses, "fit_likelihood", wraps=hypotheses.fit_likelihood) as spy:
+            found.append(analyse(folder, card).likelihood.methods["map"])
+        scores.append([ranking.node_scores for ranking in spy.call_args.args[1]["map"].cross_fit.rankings])
+    assert scores[1][0] == pytest.approx(scores[0][0])
+    assert scores[1][1] != pytest.approx(scores[0][1])
+    ratios = [total(one.bins, "tw_hbb") / total(found[0].bins, "tw_hbb") for one in found]
+    assert ratios == pytest.approx([1, 1.6, 3.4], abs=0.15)
+    assert ratios[1] + ratios[2] == pytest.approx(5)
+
+
+def test_the_default_method_does_not_lose_to_the_cuts(original):
+    results = original[1]
+    ours = results.likelihood.methods["map"].statistical.significance.value
+    assert ours >= max(
+        region.expected.significances[0].statistical.value or 0 for region in results.regions.values()
     )
+
+
+def test_a_background_with_no_event_is_named_in_the_headline(original):
+    assert "This leaves out qcd" in summarise(original[1])
 
 
 def test_a_tagging_nuisance_is_the_yield_under_the_varied_tagger(folder):
@@ -107,7 +124,7 @@ def test_a_tagging_nuisance_is_the_yield_under_the_varied_tagger(folder):
     fit(folder, varied)
     bins = analyse(folder, varied).likelihood.methods["map"].bins
     for sample in samples:
-        (up,) = (it["data"]["hi_data"][0] for it in sample["modifiers"] if it["name"] == "b_as_b")
+        (up,) = (it["data"]["hi"] * sample["data"][0] for it in sample["modifiers"] if it["name"] == "b_as_b")
         assert up == pytest.approx(total(bins, sample["name"]), rel=3e-3)
         assert up > 1.02 * sample["data"][0]
 
@@ -126,7 +143,7 @@ def test_the_trigger_efficiency_scales_every_yield(original, folder):
     ("setting", "reason"),
     [
         ("likelihood.min_effective_events=1e5", "fewer than 100000 effective events"),
-        ('likelihood.cuts=["n_b > 9"]', "no signal event is left"),
+        ('likelihood.cuts=["n_b > 9"]', "too few signal events are left"),
         ("samples.tw_hbb.role=control", "no signal sample"),
     ],
 )
@@ -198,7 +215,7 @@ def test_a_scale_uncertainty_moves_events_through_cuts_and_between_bins(tmp_path
     )
     (template,) = (one["data"] for one in sample["modifiers"] if one["name"] == "scale_y")
     jets = normal_table(6000, seed=1, shift=1)
-    for key, factor in (("hi_data", 1.1), ("lo_data", 0.9)):
+    for key, factor in (("hi", 1.1), ("lo", 0.9)):
         store(
             folder,
             card,
@@ -207,10 +224,9 @@ def test_a_scale_uncertainty_moves_events_through_cuts_and_between_bins(tmp_path
             generated=6000,
             cross_section=0.1,
         )
-        assert template[key] == pytest.approx(
-            [total(analyse(folder, card).likelihood.methods["map"].bins, "odd")]
-        )
-        assert template[key] != pytest.approx(sample["data"], rel=0.02)
+        really = total(analyse(folder, card).likelihood.methods["map"].bins, "odd")
+        assert template[key] * sample["data"][0] == pytest.approx(really)
+        assert template[key] != pytest.approx(1, rel=0.02)
     with pytest.raises(ConfigError, match=r"systematics\.scales: in sample 'usual', unknown column 'z'"):
         analyse(folder, card.with_overrides(["systematics.scales.z=0.1"]))
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import hepsom
+from hepsom.analysis import cross_fit, rankings, rows, scan, sums, variations
 from hepsom.analysis import map as run_map
-from hepsom.analysis import rankings, rows, scan, sums, variations
 from hepsom.store import jets as stored_jets
 from hepsom.store.folder import Folder
 from hepsom.variables import VARIABLES, Variable
@@ -127,13 +127,13 @@ def test_smaller_tasks_and_batches_change_nothing(of_jets, tmp_path, monkeypatch
     assert_alike(analyse(folder, JETS), of_jets[1])
 
 
-def test_a_full_training_split_gives_its_other_events_to_the_result(run, original, monkeypatch):
+def test_events_beyond_a_full_training_split_still_count(run, original, monkeypatch):
     monkeypatch.setattr(cross_fit, "DESIGN_VALUES", 4000)
     whole, capped = (results.likelihood.methods["map"] for results in (original[2], analyse(*run)))
     for role, events, simulated in (("signal", 300, 6000), ("background", 30_000, 32_000)):
         counts = [getattr(one, role) for one in capped.bins]
         assert sum(count.value for count in counts) == pytest.approx(events, rel=0.02)
-        assert sum(count.effective_events for count in counts) == pytest.approx(simulated - 2000, rel=0.01)
+        assert sum(count.effective_events for count in counts) == pytest.approx(simulated, rel=0.01)
     assert capped.statistical.significance.value == pytest.approx(
         whole.statistical.significance.value, rel=0.1
     )
