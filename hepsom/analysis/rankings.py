@@ -112,10 +112,10 @@ class Trainer:
     def _supervised_map(self) -> Ranking:
         from hepsom.som.classifier import SOMClassifier
 
-        classifier = SOMClassifier(self.card.likelihood.shape, random_state=self.card.seed)
+        classifier = SOMClassifier(self.card.likelihood.shape, random_state=self.card.seed, trend=True)
         classifier.fit(self.rows["features"], self._label, self._weight)
         scores = classifier.node_probabilities_[..., 1].copy()
-        return Ranking(partial(_node_score, classifier.locator(), scores), scores, classifier)
+        return Ranking(classifier.scorer(), scores, classifier)
 
     def _tag_counts(self) -> Ranking:
         return Ranking(self._cell_scores(self.rows["tags"], (MOST_TAGS + 1) ** 2).take)

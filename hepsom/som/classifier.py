@@ -1,5 +1,6 @@
 """`SOMClassifier`: a supervised self-organizing map, and how it learns which features count."""
 
+import warnings
 from copy import copy
 from functools import partial
 from typing import Any, Self
@@ -7,6 +8,8 @@ from typing import Any, Self
 import numpy as np
 from scipy.optimize import minimize
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 from threadpoolctl import threadpool_limits
@@ -15,10 +18,10 @@ from hepsom.som.archive import PathLike, restored, storable
 from hepsom.som.engines import LocalEngine
 from hepsom.som.errors import MapError
 from hepsom.som.estimator import SOM, as_dataset, refuse_gaps
-from hepsom.som.locator import ClassifierLocator, ClassifierUnits
+from hepsom.som.locator import ClassifierLocator, ClassifierUnits, TrendScorer, trend_terms
 from hepsom.som.outliers import usual_range
 from hepsom.som.settings import check_memory, check_seed, check_settings, check_threads
-from hepsom.som.votes import balanced, node_probabilities
+from hepsom.som.votes import balanced, node_probabilities, node_votes, votes_of_others
 
 MAX_CLASSES = 1000
 # Small maps on few rows find the features' scales, in rounds. Beyond these numbers, rows are drawn by weight.
@@ -27,7 +30,12 @@ PILOT_ROWS, SCALE_ROWS, ROWS_A_NODE = 30_000, 10_000, 50
 FIRST_SCALE = 0.7
 _FLOATS = (np.float64, np.float32)
 _STORED = ("classes_", "usual_range_", "mean_", "spread_", "relevance_", "node_probabilities_")
+_STORED_WITH_TREND = ("node_log_odds_", "trend_")
 RELEVANCE_STEPS = 10
+# The trend multiplies only the most relevant features with each other. It is fitted to so many rows.
+TREND_FEATURES, TREND_ROWS, TREND_STEPS = 10, 50_000, 10
+# The ridge penalty holds the trend's coefficients near 0, and that of the node's log odds far less.
+TREND_FREEDOM, TREND_NODE_UNIT = 0.03, 10
 _LEAST_EXPONENT = -60  # keeps float32 clear of subnormal numbers, which are slow
 
 
@@ -42,6 +50,8 @@ class SOMClassifier(ClassifierMixin, BaseEstimator):
     ----------
     shape, epochs, random_state, n_jobs, negative_weights : as for `SOM`.
     learn_relevance : whether to stretch the features. If not, they count equally.
+    trend : for two classes, whether to add a quadratic in the features to the node's log odds. It restores
+        what a sheet of nodes cannot resolve, and the probability then varies within a node.
 
     Attributes
     ----------
@@ -60,6 +70,7 @@ class SOMClassifier(ClassifierMixin, BaseEstimator):
         n_jobs: int | None = 1,
         *,
         learn_relevance: bool = True,
+        trend: bool = False,
         negative_weights: str = "refuse",
     ) -> None:
         self.shape = shape
@@ -67,6 +78,7 @@ class SOMClassifier(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.learn_relevance = learn_relevance
+        self.trend = trend
         self.negative_weights = negative_weights
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -89,6 +101,8 @@ class SOMClassifier(ClassifierMixin, BaseEstimator):
                 f"y has {len(self.classes_)} class(es) among the rows with weight, "
                 f"but a classifier needs from 2 to {MAX_CLASSES}."
             )
+        if self.trend and len(self.classes_) > 2:
+            raise MapError(f"trend=True is for two classes, and y has {len(self.classes_)}.")
         weight = balanced(label, given)
 
         self.usual_range_ = np.array(usual_range(rows, weight))
@@ -101,8 +115,14 @@ class SOMClassifier(ClassifierMixin, BaseEstimator):
         self.som_ = self._map(
             self.shape, self.epochs, rows, *_drawn(random, weight, ROWS_A_NODE * grid.n_nodes)
         )
-        votes = node_probabilities(grid, self._nodes_of(rows), label, weight, len(self.classes_))
-        votes *= np.bincount(label, given / given.max())
+        node, totals = self._nodes_of(rows), np.bincount(label, given / given.max())
+        votes = node_votes(grid, node, label, weight, len(self.classes_))
+        if self.trend:
+            drawn, drawn_weight = _drawn(random, weight, TREND_ROWS)
+            others = votes_of_others(votes, node[drawn], label[drawn], weight[drawn])
+            slope, self.trend_ = self._fitted_trend(rows[drawn], others, label[drawn], drawn_weight)
+            self.node_log_odds_ = slope * np.log(votes[:, 1] / votes[:, 0]) + np.log(totals[1] / totals[0])
+        votes = votes / votes.sum(axis=1, keepdims=True) * totals
         self.node_probabilities_ = (votes / votes.sum(axis=1, keepdims=True)).reshape(
             grid.rows, grid.cols, -1
         )
@@ -112,18 +132,28 @@ class SOMClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self, "som_")
         return ClassifierLocator(self._units(), self.som_.locator())
 
+    def scorer(self) -> TrendScorer:
+        """With `trend`: a small picklable function from rows to the second class' probability."""
+        check_is_fitted(self, "trend_")
+        return TrendScorer(self.locator(), self.node_log_odds_, self.trend_)
+
     def predict_node(self, X: Any) -> np.ndarray:
         """Each row's best node, as `row * columns + column`."""
+        return self._nodes_of(self._checked(X))
+
+    def _checked(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "node_probabilities_")
         refuse_gaps(X, "X")
         try:
-            rows = validate_data(self, X, reset=False, dtype=_FLOATS, ensure_all_finite=False)
+            return validate_data(self, X, reset=False, dtype=_FLOATS, ensure_all_finite=False)
         except ValueError as error:
             raise MapError(str(error)) from None
-        return self._nodes_of(rows)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """(rows, classes), with the classes as common as they were in training, by weight."""
+        if self.trend:
+            second = self.scorer()(self._checked(X), check_threads(self.n_jobs))
+            return np.column_stack([1 - second, second])
         node = self.predict_node(X)
         return self.node_probabilities_.reshape(-1, len(self.classes_))[node]
 
@@ -135,7 +165,9 @@ class SOMClassifier(ClassifierMixin, BaseEstimator):
         """Write it as a map with metadata. Nothing is pickled."""
         check_is_fitted(self, "node_probabilities_")
         stored = {
-            name: getattr(self, name) for name in (*_STORED, "feature_names_in_") if hasattr(self, name)
+            name: getattr(self, name)
+            for name in (*_STORED, *_STORED_WITH_TREND, "feature_names_in_")
+            if hasattr(self, name)
         }
         self.som_.save(path, {"classifier": stored, "parameters": storable(self.get_params())})
 
@@ -148,7 +180,7 @@ class SOMClassifier(ClassifierMixin, BaseEstimator):
             # A classifier that was saved without a range takes every value as it is.
             stored = {"usual_range_": np.outer([-np.inf, np.inf], np.ones(som.n_features_in_))}
             stored |= kept["classifier"]
-            for name in _STORED:
+            for name in _STORED + _STORED_WITH_TREND * loaded.trend:
                 setattr(loaded, name, np.array(stored[name]))
             if "feature_names_in_" in kept["classifier"]:
                 loaded.feature_names_in_ = np.array(kept["classifier"]["feature_names_in_"], dtype=object)
@@ -185,6 +217,27 @@ class SOMClassifier(ClassifierMixin, BaseEstimator):
         make_engine = partial(LocalEngine, threads=check_threads(self.n_jobs), cache_bytes=som.cache_mb * 1e6)
         # A feature that counts for nothing is meant to be lost in the rounding.
         return som.fit_with(make_engine, self._units().on_map(rows[drawn]), weight, safeguards=False)
+
+    def _fitted_trend(
+        self, rows: np.ndarray, votes: np.ndarray, label: np.ndarray, weight: np.ndarray
+    ) -> tuple[float, np.ndarray]:
+        """The factor on the nodes' log odds, and the quadratic form, from a ridge logistic regression."""
+        terms = trend_terms(self._units(), rows)
+        is_crossed = np.append(np.argsort(np.argsort(-self.relevance_)) < TREND_FEATURES, True)
+        is_used = np.outer(is_crossed, is_crossed) | np.eye(len(is_crossed), dtype=bool)
+        is_used[:, -1], is_used[-1, -1] = True, False
+        first, second = np.nonzero(np.triu(is_used))
+        log_odds = np.log(votes[:, 1] / votes[:, 0])
+        table = np.column_stack([TREND_NODE_UNIT * log_odds, terms[:, first] * terms[:, second]])
+        with threadpool_limits(1), warnings.catch_warnings():  # the last digits depend on the order of sums
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            model = LogisticRegression(
+                C=TREND_FREEDOM, solver="newton-cholesky", max_iter=TREND_STEPS, tol=1e-3
+            )
+            model.fit(table, label, weight / weight.mean())
+        form = np.zeros(is_used.shape)
+        form[first, second], form[-1, -1] = model.coef_[0, 1:], model.intercept_[0]
+        return TREND_NODE_UNIT * model.coef_[0, 0], form
 
     def _better_relevance(
         self, rows: np.ndarray, label: np.ndarray, weight: np.ndarray, random: np.random.Generator

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
 from hepsom.som.data import Dataset, Span
 from hepsom.som.engines import in_threads
@@ -14,6 +15,8 @@ from hepsom.som.outliers import clipped
 from hepsom.som.space import Space
 
 _FEW_NODES = 200  # scanning this many costs about as much as sorting the rows
+
+TREND_REACH = 4  # standard deviations
 
 
 class LocatedRows(NamedTuple):
@@ -92,6 +95,27 @@ class ClassifierLocator:
     def nearest(self, rows: np.ndarray, threads: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """Each row's best node, and the distance to it in the units of the map."""
         return self.locator.nearest(self.units.on_map(_table(rows, len(self.units.mean))), threads)
+
+
+@dataclass(frozen=True)
+class TrendScorer:
+    """The second class' probability. Its log odds are the node's, plus a quadratic form of the features."""
+
+    locator: ClassifierLocator
+    node_log_odds: np.ndarray
+    form: np.ndarray  # (features + 1, features + 1), on the terms of `trend_terms`
+
+    def __call__(self, rows: np.ndarray, threads: int = 1) -> np.ndarray:
+        terms = trend_terms(self.locator.units, rows)
+        trend = np.einsum("ij,ij->i", terms @ self.form, terms)
+        return expit(self.node_log_odds[self.locator.nearest(rows, threads)[0]] + trend)
+
+
+def trend_terms(units: ClassifierUnits, rows: np.ndarray) -> np.ndarray:
+    """The standardised features, held in so that a square cannot run away, and a last column of ones."""
+    terms = np.ones((len(rows), len(units.mean) + 1))
+    terms[:, :-1] = units.standardised(_table(rows, len(units.mean))).clip(-TREND_REACH, TREND_REACH)
+    return terms
 
 
 def _table(rows: np.ndarray, n_features: int) -> np.ndarray:

@@ -27,7 +27,21 @@ def class_sums(
 def node_probabilities(
     grid: Grid, node: np.ndarray, label: np.ndarray, weight: np.ndarray, classes: int
 ) -> np.ndarray:
-    """(nodes, classes), from the rows in a Gaussian neighbourhood of each node.
+    votes = node_votes(grid, node, label, weight, classes)
+    return votes / votes.sum(axis=1, keepdims=True)
+
+
+def votes_of_others(votes: np.ndarray, node: np.ndarray, label: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """(rows, classes): the votes at each row's node, without its own."""
+    others = votes[node]
+    others[np.arange(len(node)), label] -= weight * (1 + SHARE_OF_WIDER)
+    return np.maximum(others, FLOOR_IN_ROWS * weight.mean())
+
+
+def node_votes(
+    grid: Grid, node: np.ndarray, label: np.ndarray, weight: np.ndarray, classes: int
+) -> np.ndarray:
+    """(nodes, classes): the weight of the rows in a Gaussian neighbourhood of each node.
 
     Its width and the prior are those that best predict each row's label from all the other rows.
     """
@@ -43,5 +57,4 @@ def node_probabilities(
         for width in WIDTHS
     )
     smooth, mean_row = min(candidates, key=loss), sums.sum(axis=0) / len(weight)
-    votes = min((smooth + rows * mean_row for rows in PRIOR_ROWS), key=loss)
-    return votes / votes.sum(axis=1, keepdims=True)
+    return min((smooth + rows * mean_row for rows in PRIOR_ROWS), key=loss)
