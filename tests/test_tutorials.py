@@ -78,3 +78,16 @@ def test_a_map_of_any_table(tmp_path, monkeypatch):
     assert names["flagged"] > 0.95
     assert names["accuracy"] > 0.9
     assert (tmp_path / "digits.png").exists()
+
+
+@pytest.mark.slow
+def test_a_blind_fit(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = executed("A blind fit")
+    observed = names["observed"]
+    assert names["first_p"] < 1e-4 < 0.05 < names["second_p"]
+    assert observed.strength.value == pytest.approx(2, abs=2 * observed.strength.error)
+    assert observed.significance.value > 5
+    assert next(one.value for one in observed.parameters if one.name == "x_scale") == pytest.approx(
+        0.8, abs=0.2
+    )

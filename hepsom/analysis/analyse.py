@@ -19,7 +19,7 @@ from hepsom.analysis import cross_fit
 from hepsom.analysis.clusters import TAG_CLASSES, Clustering, describe_map
 from hepsom.analysis.cut_and_count import CutAndCount
 from hepsom.analysis.data import Blinding, ComparisonFill, blinded, fill_examples, fitted_data
-from hepsom.analysis.hypotheses import Likelihoods, expected_events
+from hepsom.analysis.hypotheses import Likelihoods
 from hepsom.analysis.map import (
     MapPlacement,
     TrainedMap,
@@ -32,6 +32,7 @@ from hepsom.analysis.map import (
 )
 from hepsom.analysis.rows import Reader
 from hepsom.analysis.sums import Fill, Pass, Reading, Sums, is_small
+from hepsom.analysis.variations import expected_events
 from hepsom.analysis.yields import DRAWN, M_BB_EDGES, RegionFill, Yields, fill_cut_flow, fill_projection
 from hepsom.config.analysis import Tagging
 from hepsom.config.card import Card
@@ -284,7 +285,7 @@ class Analyser:
         names = [name for name in self.card.with_role("background") if samples[name].events_per_weight]
         return comparison.result(
             {name: samples[name].sums["spectra"] for name in data},
-            partial(expected_events, self.card, samples, names, "spectra"),
+            lambda key: expected_events(samples, names, lambda sums: sums["spectra"][key]),
             {name: samples[name].uncertainty for name in names},
         )
 

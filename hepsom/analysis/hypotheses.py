@@ -13,7 +13,7 @@ from hepsom.analysis.likelihood import Binned, fit_likelihood
 from hepsom.analysis.map import MapPlacement
 from hepsom.analysis.rows import Batch
 from hepsom.analysis.sums import Fill, Sums
-from hepsom.analysis.variations import Binning, varied_histograms, with_alternatives
+from hepsom.analysis.variations import Binning, expected_events, varied_histograms
 from hepsom.analysis.yields import Yields
 from hepsom.config.analysis import Tagging
 from hepsom.config.card import Card
@@ -21,7 +21,6 @@ from hepsom.config.searches import Method
 from hepsom.errors import ConfigError
 from hepsom.results.analysis import LikelihoodResult, Totals
 from hepsom.som.grid import Grid
-from hepsom.stats.histogram import Histogram
 from hepsom.stats.templates import Templates
 from hepsom.store.files import write_atomically
 from hepsom.store.folder import Folder
@@ -137,10 +136,10 @@ class Likelihoods:
     ) -> Binned:
         card, key, names = self.card, _key(number, own.method), self._fitted(number)
         templates = Templates(
-            expected_events(card, samples, names, "templates", key),
+            expected_events(samples, names, lambda sums: sums["templates"][key]),
             set(card.hypotheses[number].samples),
             {name: samples[name].uncertainty for name in names},
-            card.systematics.floating,
+            card.systematics.floating if card.systematics.enabled else {},
         )
         counts = add_up(samples[name].sums["templates"][key] for name in data) if data else None
         return Binned(own, templates, counts, card.likelihood.min_effective_events)
@@ -155,26 +154,6 @@ class Likelihoods:
             supervised = self._ranked[0].get("supervised_map")
             if supervised and (classifier := supervised.rankings[0].classifier):
                 classifier.save(self.staging.supervised_map_file)
-
-
-def expected_events(
-    card: Card, samples: Mapping[str, Yields], names: Sequence[str], group: str, key: str
-) -> dict[str, Histogram]:
-    """One histogram of these samples' sums, normalised, and with their alternatives as variations."""
-    histograms = {
-        name: samples[name].sums[group][key].scaled(samples[name].events_per_weight) for name in names
-    }
-    for name in (name for name, replaced in card.alternatives.items() if replaced in names):
-        if name not in samples or not (scale := samples[name].events_per_weight):
-            raise ConfigError(
-                f"systematics.sources: the alternative sample {name!r} must be in the folder, with a cross "
-                f"section; make it, and set samples.{name}.cross_section_fb if its files state none"
-            )
-        is_signal = card.sample(card.alternatives[name]).role == "signal"
-        histograms[name] = (
-            samples[name].sums[group][key].scaled(scale * card.analysis.signal_branching**is_signal)
-        )
-    return with_alternatives(card, histograms)
 
 
 def _key(number: int, method: Method) -> str:

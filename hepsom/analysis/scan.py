@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,7 @@ from hepsom.analysis.excess import feature_shifts, nuisance_pulls
 from hepsom.analysis.map import TrainedMap, TrainingFill, TrainingJets, training_streams
 from hepsom.analysis.rows import Batch, Reader, Rows
 from hepsom.analysis.sums import Fill, Pass, Reading, Sums, is_small
-from hepsom.analysis.variations import Binning, varied_histograms
+from hepsom.analysis.variations import Binning, expected_events, varied_histograms
 from hepsom.analysis.yields import Yields, fill_cut_flow
 from hepsom.config.base import unknown_name
 from hepsom.config.card import Card
@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 SIGNAL, ALL_SIGNALS = "signal", "all signals"
 MOST_EVENTS, MOST_ROWS = 1e15, 1e7  # that can be drawn at random: as counts, and one by one
 MOST_JETS = 100_000  # of a sample, for the anomaly scores and to inject beside sidebands
+FLOATING = 3  # the relative uncertainty that stands for a free rate
 POWER_TRIALS, THRESHOLD_TRIALS = 200, 2000
 POWER_SIGMAS = (0, 1, 1.5, 2, 2.5, 3, 3.5, 4, 5, 6, 8)
 
@@ -131,7 +132,7 @@ class Search:
         background, signals = _mixture(samples, "background"), self._signals(samples)
         if data:
             _check_same_kind(samples[data], [own for own, _ in background])
-        scanner = self._scanner(background, samples[data].held_out if data else 1)
+        scanner = self._scanner(samples, background, samples[data].held_out if data else 1)
         cell_of_patch, predicted = scanner.cell_of_patch, scanner.expected.sum()
         if not data and predicted > MOST_EVENTS:
             raise ConfigError(f"the background expects {predicted:.3g} events; check analysis.luminosity")
@@ -324,16 +325,30 @@ class Search:
     def _has_real_data(self) -> bool:
         return self._data is not None and self.card.sample(self._data).input is not None
 
-    def _scanner(self, background: Mixture, data_share: float) -> Scanner:
+    def _scanner(self, samples: Mapping[str, Yields], background: Mixture, data_share: float) -> Scanner:
         card, settings = self.card, self.card.scan
         # A generated sample that stands for data has a size of its own, and not that of the luminosity.
         has_rate = all(own.events_per_weight for own, _ in background) and (
             self._has_real_data or not self._data
         )
+        occupancies, systematics = _occupancies(background), card.systematics
+        histograms = expected_events(samples, list(occupancies), lambda sums: sums["expected"].histogram)
+        for name, histogram in histograms.items():
+            # Cells are too fine to smooth an alternative sample in, so its noise counts as MC statistics.
+            noise = [
+                histogram.noise[one.name].max(axis=0)
+                for one in systematics.sources
+                if one.alternative and one.name in histogram.noise
+            ]
+            extra = Histogram.of(0 * histogram.expected, sum(noise, 0 * histogram.expected))
+            occupancies[name] = replace(
+                occupancies[name], histogram=histogram + extra if noise else histogram
+            )
+        floating = {name for names in systematics.floating.values() for name in names if systematics.enabled}
         scanner = Scanner(
             self._patches.centres,
-            {name: own.scaled(data_share) for name, own in _occupancies(background).items()},
-            {own.manifest.sample: own.uncertainty for own, _ in background},
+            {name: own.scaled(data_share) for name, own in occupancies.items()},
+            {name: FLOATING if name in floating else samples[name].uncertainty for name in occupancies},
             card.features.names,
             tilt=settings.tilt * card.systematics.enabled,
             is_known=has_rate and not card.systematics.enabled,
@@ -358,7 +373,8 @@ class Search:
         usable = {name: own for name, own in samples.items() if {"expected", "injectable"} & own.sums.keys()}
         signals = {_all_signals(self.card): together} if (together := _mixture(usable, "signal")) else {}
         for name, sample in usable.items():
-            wanted = name in injected or (sample.sample.role == "control" and name != self._data)
+            is_control = sample.sample.role == "control" and name not in self.card.alternatives
+            wanted = name in injected or (is_control and name != self._data)
             if wanted and sample.counts.preselected.weight > 0:
                 signals[name] = [(sample, sample.events_per_weight or 1)]
         if empty := injected.keys() - signals.keys():

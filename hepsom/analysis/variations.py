@@ -1,15 +1,18 @@
 """The table of systematic variations. The likelihood and the scan take their nuisances from it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from hepsom.analysis.rows import Batch, Rows
+from hepsom.analysis.sums import Sums
+from hepsom.analysis.yields import Yields
 from hepsom.config.card import Card
+from hepsom.config.samples import Role
 from hepsom.config.sources import Source
-from hepsom.errors import InputError
+from hepsom.errors import ConfigError, InputError
 from hepsom.physics.tagging import chance_ratio
 from hepsom.records import BOTTOM, owners
 from hepsom.stats.histogram import Histogram
@@ -45,7 +48,7 @@ def variations(card: Card) -> dict[str, Variation]:
         **{
             f"source {number}": _of_source(source)
             for number, source in enumerate(sizes.sources)
-            if not source.alternative  # see `with_alternatives`
+            if not source.alternative  # see `expected_events`
         },
     }
 
@@ -175,14 +178,31 @@ def varied_histograms(
     return histograms
 
 
-def with_alternatives(card: Card, histograms: Mapping[str, Histogram]) -> dict[str, Histogram]:
-    """By sample, in expected events. The alternative samples become variations of those that they replace."""
-    varied = {name: histogram for name, histogram in histograms.items() if name not in card.alternatives}
-    for source in card.systematics.sources:
-        if source.alternative and source.samples and (name := source.samples[0]) in varied:
-            nominal, others = varied[name], [histograms[other] for other in source.alternative]
-            changes = [other.expected - nominal.expected for other in others]
-            change = np.array([changes[0], changes[-1] if len(others) == 2 else -changes[0]])
-            noise = nominal.errors**2 + np.array([others[0].errors, others[-1].errors]) ** 2
-            varied[name] = nominal.with_change(source.name, change, noise)
-    return varied
+def expected_events(
+    samples: Mapping[str, Yields], names: Sequence[str], histogram_of: Callable[[Sums], Histogram]
+) -> dict[str, Histogram]:
+    """One histogram of each named sample, normalised, and with its alternative samples as variations."""
+    card = samples[names[0]].card
+    histograms = {
+        name: histogram_of(samples[name].sums).scaled(samples[name].events_per_weight or 1) for name in names
+    }
+
+    def normalised(name: str, role: Role) -> Histogram:
+        if name not in samples or not (scale := samples[name].events_per_weight):
+            raise ConfigError(
+                f"systematics.sources: the alternative sample {name!r} must be in the folder, with a cross "
+                f"section; make it, and set samples.{name}.cross_section_fb if its files state none"
+            )
+        return histogram_of(samples[name].sums).scaled(
+            scale * card.analysis.signal_branching ** (role == "signal")
+        )
+
+    for source in card.systematics.sources if card.systematics.enabled else ():
+        if source.alternative and source.samples and (name := source.samples[0]) in names:
+            nominal = histograms[name]
+            up, down = (normalised(source.alternative[side], card.sample(name).role) for side in (0, -1))
+            change = np.array([up.expected, down.expected]) - nominal.expected
+            change[1] *= 1 if len(source.alternative) == 2 else -1
+            noise = nominal.errors**2 + np.array([up.errors, down.errors]) ** 2
+            histograms[name] = nominal.with_change(source.name, change, noise)
+    return histograms

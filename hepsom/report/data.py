@@ -26,9 +26,10 @@ def sentences(findings: Findings) -> list[str]:
     results = findings.results
     fit, said = shown_fit(results), []
     if isinstance(fit, Observed):
+        unit = f" times that at {findings.at()}" if findings.card.analysis.signal_branching != 1 else ""
         expected = f" ({plain(fit.bands[2])} expected)" if fit.bands else ""
         said.append(
-            f"Observed: a strength of {_strength(fit)} times that at {findings.at()}, and "
+            f"Observed: a strength of {_strength(fit)}{unit}, and "
             f"{fit.significance.value:.2f} sigma. 95% limit on {findings.parameter}: "
             f"{with_error(fit.limit) if fit.limit.value is None else plain(fit.limit.value)}{expected}."
         )
@@ -159,8 +160,9 @@ def on_the_map(findings: Findings) -> Drawing:
     if not results.data or not any(results.data.clusters.data):
         return None
     figure, ((top, bottom), (right, spare)) = _ratio_panels(2, 2, (5.8, 5))
-    _compare(top, bottom, results, results.data.clusters)
-    bottom.set(xlabel="Cluster")
+    by_cluster = len(results.map.clusters) > 2
+    _compare(top, bottom, results, results.data.clusters if by_cluster else results.data.blocks)
+    bottom.set(xlabel="Cluster" if by_cluster else "Square, along the rows")
     bottom.locator_params(axis="x", integer=True, min_n_ticks=1)
     top.legend(ncols=2, fontsize=9)
     place = right.get_subplotspec().get_topmost_subplotspec()  # type: ignore[union-attr]
@@ -177,7 +179,7 @@ def on_the_map(findings: Findings) -> Drawing:
     figure.colorbar(image, label="(Data - background) / error")
     return (
         figure,
-        f"{_compared(results)} On the left by cluster; on the right in squares of {side} x {side} nodes.",
+        f"{_compared(results)} A square has {side} x {side} nodes.",
     )
 
 
@@ -224,9 +226,10 @@ def _compare(top: "Axes", bottom: "Axes", results: Results, spectrum: Spectrum) 
         axes.errorbar(centres, data / scale, bars / scale, fmt="ko", ms=3, linewidth=1, label="Data")
     least = total[total > 0].min() if (total > 0).any() else 1
     top.set(yscale="log", ylabel="Events", ylim=(max(least / 3, 0.05), 30 * max(total.max(), data.max(), 1)))
-    reach = np.clip(1.3 * np.nanmax(np.append([np.abs(data - total) / unit, error / unit], 0.02)), 0, 0.99)
+    off = np.nan_to_num((data - total) / unit)
+    reach = 1.3 * max(np.abs(off).max(), np.nan_to_num(error / unit).max(), 0.02)
     bottom.axhline(1, color="0.4", linewidth=0.8)
-    bottom.set(ylabel="Data / B", ylim=(1 - reach, 1 + reach), xlim=edges[[0, -1]])
+    bottom.set(ylabel="Data / B", ylim=(max(1 - reach, 0), 1 + min(reach, 4)), xlim=edges[[0, -1]])
     return total
 
 

@@ -342,7 +342,7 @@ def tables(tmp_path):
 
 
 def test_a_feature_table_is_searched_on_its_own_columns(tables):
-    found = analyse(*tables)
+    found = analyse(*tables, unblind=True)
     assert (list(found.regions), found.headline_region) == (["far"], "far")
     assert "Region SR-I is left out: sample bkg has no column n_subjets." in found.notes
     totals = found.regions["far"].expected
@@ -374,7 +374,7 @@ def test_data_with_scores_is_projected_and_enters_no_total(folder, results):
         cross_section=None,
         scores={"b": "SubJet_btagCSVV2"},
     )
-    found = analyse(folder, card)
+    found = analyse(folder, card, unblind=True)
     assert found.samples["data"].projection.jets == len(jets)
     assert found.samples["data"].regions["SR-I"].expected.reason == "it has no cross section"
     assert found.regions == results.regions

@@ -1,6 +1,7 @@
 """The card's own systematics, and signals at several points."""
 
 import json
+from unittest import mock
 
 import numpy as np
 import pyhf
@@ -8,6 +9,7 @@ import pytest
 from scipy.stats import norm
 
 import hepsom
+from hepsom import pipeline
 from hepsom.config.card import load_card
 from hepsom.errors import ConfigError
 from hepsom.store.samples import physics_settings
@@ -159,3 +161,25 @@ def test_a_sweep_is_its_samples_written_out():
 def test_a_wrong_sweep_is_refused(sweep, message):
     with pytest.raises(ConfigError, match=message):
         load_card({"samples": {"s": SWEPT | {"pythia": ["25:m0 = {mass}"], "sweep": sweep}}})
+
+
+def test_the_scan_shares_the_sources(tmp_path):
+    """The data are the alternative sample's distribution, whose bump no smooth nuisance covers."""
+    random = np.random.default_rng(3)
+
+    def bumpy(rows):
+        parts = background(random, rows - rows // 16), signal(random, rows // 16)
+        return {name: np.concatenate([part[name] for part in parts]) for name in "xyz"}
+
+    others = {
+        "seen": sample(tmp_path, "seen", "data", bumpy(B)),
+        "other": sample(tmp_path, "other", "control", bumpy(100_000), B),
+    }
+    path = analysed(tmp_path, card(tmp_path, **others) | {"likelihood": {"enabled": False}}).path
+    source = {"name": "shower", "samples": "usual", "alternative": "other"}
+    with mock.patch.object(pipeline, "_report"):
+        without, covered = (
+            hepsom.scan(path, {"systematics.sources": one}).scan.global_z for one in ([], [source])
+        )
+    assert without > 5
+    assert covered < 2.5

@@ -35,6 +35,11 @@ SETTINGS = [
 ]
 
 
+def without_data(names):
+    """This run has no data, and one signal point."""
+    return {name for name in names if not name.startswith(("data_", "point"))}
+
+
 class Page(HTMLParser):
     def __init__(self, text):
         super().__init__()
@@ -64,8 +69,10 @@ def reported(tmp_path_factory):
 def test_the_page_is_self_contained_and_users_text_stays_text(reported):
     folder, results = reported
     page = Page(folder.report_file.read_text(encoding="utf-8"))
-    assert page.tags.count("img") == len(FIGURES)
-    assert page.tags.count("table") == len(build_tables(findings_of(results, read_scan(folder))))
+    assert page.tags.count("img") == len(without_data(FIGURES))
+    assert page.tags.count("table") == len(
+        without_data(build_tables(findings_of(results, read_scan(folder))))
+    )
     assert all(link.startswith(("#", "data:image/png;base64,")) for link in page.links)
     assert "script" not in page.tags
     assert LABEL in page.text
@@ -75,10 +82,10 @@ def test_the_page_is_self_contained_and_users_text_stays_text(reported):
 
 def test_figures_and_tables_are_saved_beside_it(reported):
     folder, results = reported
-    for name in FIGURES:
+    for name in without_data(FIGURES):
         assert (folder.root / "figures" / f"{name}.pdf").read_bytes().startswith(b"%PDF")
         assert (folder.root / "figures" / f"{name}.png").read_bytes().startswith(b"\x89PNG")
-    assert {path.stem for path in (folder.root / "tables").glob("*.tex")} == set(
+    assert {path.stem for path in (folder.root / "tables").glob("*.tex")} == without_data(
         build_tables(findings_of(results, read_scan(folder)))
     )
     with (folder.root / "tables" / "significance.csv").open(newline="") as file:

@@ -168,3 +168,20 @@ def test_masked_entries_are_not_read_as_numbers(fitted):
     for method in (fitted.predict, lambda X: SOMClassifier().fit(X, np.arange(10) % 2)):
         with pytest.raises(MapError, match="masked"):
             method(X)
+
+
+def test_the_trend_comes_near_the_true_probability_and_is_saved(tmp_path):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(12_000, 4))
+    truth = 1 / (1 + np.exp(2 - 2 * X[:, 0] - 0.5 * X[:, 1] * X[:, 2] - 0.4 * X[:, 3]))
+    y = random.random(len(X)) < truth
+    plain, trended = (SOMClassifier((12, 12), trend=on).fit(X[:10_000], y[:10_000]) for on in (False, True))
+    errors = [np.abs(one.predict_proba(X[10_000:])[:, 1] - truth[10_000:]).mean() for one in (plain, trended)]
+    assert errors[1] < min(0.025, errors[0] / 2)
+    trended.save(tmp_path / "map.npz")
+    assert (
+        SOMClassifier.load(tmp_path / "map.npz").predict_proba(X).tolist()
+        == trended.predict_proba(X).tolist()
+    )
+    with pytest.raises(ValueError, match="two classes"):
+        SOMClassifier((3, 3), trend=True).fit(X, np.arange(len(X)) % 3)
