@@ -19,6 +19,7 @@ MAX_AUTOMATIC_CLUSTERS = 20
 TAIL = 0.05
 # So does the range that is each feature's unit. With min-max scaling, one freak jet would shrink every step.
 OUTLIERS = 0.001
+LEAST_BREADTH = 0.1
 
 
 @dataclass(frozen=True)
@@ -127,7 +128,13 @@ def _flood(terrain: Terrain, level: float) -> list[list[int]]:
 def _join(terrain: Terrain, basins: list[list[int]], min_gap: float, settings: Thresholds) -> list[list[int]]:
     """Merge basins with no gap between their jets, touching or not: a map often lays one kind out twice."""
     extents = np.array([_extent(terrain, basin) for basin in basins])
-    gaps = np.array([_gaps(extents, index) for index in range(len(basins))])
+    # A step in a feature that is sharp within the basins tells more than as long a step in a broad one. So the
+    # scattered jets of a rare kind gather with each other, and not with the large cluster one such step away.
+    shares = [terrain.share[basin].sum() for basin in basins]
+    breadth = np.average(extents[:, 1] - extents[:, 0], axis=0, weights=shares) + LEAST_BREADTH
+    gaps, steps = (
+        np.array([_gaps(extents / unit, index) for index in range(len(basins))]) for unit in (1, breadth)
+    )
     while len(basins) > 1:
         small = np.array(
             [
@@ -139,16 +146,18 @@ def _join(terrain: Terrain, basins: list[list[int]], min_gap: float, settings: T
         if gaps.min() <= min_gap:
             candidates = gaps
         elif small.any():
-            candidates = np.where(small[:, None], gaps, np.inf)
+            candidates = np.where(small[:, None], steps, np.inf)
         elif len(basins) > (settings.count or MAX_AUTOMATIC_CLUSTERS):
             candidates = gaps
         else:
             break
         a, b = sorted(divmod(int(candidates.argmin()), len(basins)))
         basins[a] += basins.pop(b)
-        extents, gaps = np.delete(extents, b, 0), np.delete(np.delete(gaps, b, 0), b, 1)
+        extents = np.delete(extents, b, 0)
+        gaps, steps = (np.delete(np.delete(table, b, 0), b, 1) for table in (gaps, steps))
         extents[a] = _extent(terrain, basins[a])
         gaps[a] = gaps[:, a] = _gaps(extents, a)
+        steps[a] = steps[:, a] = _gaps(extents / breadth, a)
     return basins
 
 

@@ -18,7 +18,7 @@ from hepsom.store.jets import read_jets
 from hepsom.store.samples import stored_streams
 from hpc.pages import Rows
 
-SEEDS = range(1, 6)
+SEEDS = range(6, 11)  # 1 to 5 were in view when the map's settings were chosen
 
 
 def stability(folder: Folder, cards: list[Card]) -> Rows:
