@@ -128,8 +128,8 @@ def _flood(terrain: Terrain, level: float) -> list[list[int]]:
 def _join(terrain: Terrain, basins: list[list[int]], min_gap: float, settings: Thresholds) -> list[list[int]]:
     """Merge basins with no gap between their jets, touching or not: a map often lays one kind out twice."""
     extents = np.array([_extent(terrain, basin) for basin in basins])
-    # A step in a feature that is sharp within the basins tells more than as long a step in a broad one. So the
-    # scattered jets of a rare kind gather with each other, and not with the large cluster one such step away.
+    # A step in a feature that is sharp within the basins tells more than one in a broad feature. So the
+    # scattered jets of a rare kind gather with each other, and not with a large cluster one such step away.
     shares = [terrain.share[basin].sum() for basin in basins]
     breadth = np.average(extents[:, 1] - extents[:, 0], axis=0, weights=shares) + LEAST_BREADTH
     gaps, steps = (
