@@ -9,6 +9,7 @@ from hepsom.results.estimates import Estimate, rounded
 from hepsom.results.scan import FeatureShift
 from hepsom.stats.occupancy import BINS, Spectra, excess_means
 from hepsom.stats.scan import Excess
+from hepsom.stats.views import Finding
 
 
 def feature_shifts(
@@ -43,6 +44,10 @@ def feature_shifts(
         )
         for feature in np.argsort(errors / spreads - np.abs(pulls), kind="stable")
     ]
+
+
+def feature_limits(names: Sequence[str], finding: Finding) -> dict[str, tuple[float | None, float | None]]:
+    return {names[finding.view - 1]: finding.limits} if finding.limits else {}
 
 
 def nuisance_pulls(excess: Excess) -> dict[str, Estimate]:

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from threadpoolctl import threadpool_limits
 
-from hepsom.analysis.excess import feature_shifts, nuisance_pulls
+from hepsom.analysis.excess import feature_limits, feature_shifts, nuisance_pulls
 from hepsom.analysis.map import Scale
 from hepsom.analysis.sums import Extremes
 from hepsom.config.searches import Scan, Systematics
@@ -21,10 +21,10 @@ from hepsom.som.estimator import SOM, refuse_gaps
 from hepsom.som.settings import check_grid, check_seed
 from hepsom.som.spreading import spreading
 from hepsom.stats.cells import find_patches
-from hepsom.stats.histogram import Histogram
-from hepsom.stats.occupancy import FeatureScales, Occupancy, Spectra
-from hepsom.stats.scan import FEWEST_EVENTS, Scanner
+from hepsom.stats.occupancy import Spectra
+from hepsom.stats.scan import FEWEST_EVENTS
 from hepsom.stats.sidebands import FEWEST_BINS, SidebandScanner
+from hepsom.stats.views import Scanners, Views
 
 TRAINING_SHARE, MOST_TRAINING_ROWS, EPOCHS = 0.2, 50_000, 15
 LAST_SIGMA = (
@@ -46,6 +46,7 @@ class MapScanResult:
     z: float
     local_p: float
     window: tuple[float, float] | None  # in `resonance`
+    limits: dict[str, tuple[float | None, float | None]]  # if the region is a range of one feature
     features: list[FeatureShift] = field(repr=False)  # data, background and excess in the region
     pulls: dict[str, Estimate] = field(repr=False)  # of the nuisances, the largest first
 
@@ -116,7 +117,7 @@ class MapScan(BaseEstimator):
         with threadpool_limits(1):  # the last digits depend on the order of sums
             som, held_out = self._train(rows, weight, processes)
             if self._mass_column is None:
-                self._scanner = self._scanner_of(held_out, is_weighted=sample_weight is not None)
+                self._scanners = self._scanners_of(held_out, is_weighted=sample_weight is not None)
         self.som_ = som
         return self
 
@@ -133,25 +134,29 @@ class MapScan(BaseEstimator):
             raise MapError(f"X_data has {rows.shape[1]} columns, but fit had {self._columns}.")
         features = rows if self._mass_column is None else np.delete(rows, self._mass_column, axis=1)
         scaled, random = self._units.of_columns(features.T), random_stream(self._seed, "scan")
-        patch = self._patch_of(scaled)
         with threadpool_limits(1):
             if self._mass_column is None:
-                scanner, cell = self._scanner, self._scanner.cell_of_patch[patch]
-                counts = np.bincount(cell, minlength=len(scanner.expected)).astype(np.float64)
-                excess = scanner.scan(counts, DEFAULTS.pseudo_experiments, random)
-                in_region, background = excess.cells[cell], scanner.background_in(excess)
-                everywhere = scanner.everywhere
+                scanners, bins = self._scanners, self._views.bins_of(self._patch_of(scaled), list(features.T))
+                by_bin = [
+                    np.bincount(own, minlength=size) for own, size in zip(bins, self._views.bins, strict=True)
+                ]
+                finding = scanners.scan(scanners.in_cells(by_bin), DEFAULTS.pseudo_experiments, random)
+                excess, in_region = finding.excess, finding.bins[bins[finding.view]]
+                background = scanners.by_view[finding.view].background_in(excess)
+                everywhere, limits = scanners.of_map.everywhere, feature_limits(self._names, finding)
             else:
                 mass = rows[:, self._mass_column]
-                sidebands = SidebandScanner(self._patches.centres, patch, mass, DEFAULTS.max_cells)
+                sidebands = SidebandScanner(
+                    self._patches.centres, self._patch_of, scaled, mass, DEFAULTS.max_cells
+                )
                 if not sidebands.has_enough_events:
                     raise MapError(
                         f"X_data has too few events for sidebands, or too few values of {self.resonance!r}. "
                         f"A scan needs several hundred events, in {FEWEST_BINS} bins of it."
                     )
                 excess = sidebands.scan(DEFAULTS.pseudo_experiments, random)
-                in_region, background = sidebands.in_region(excess), sidebands.background_in(excess, scaled)
-                everywhere = Spectra.of(scaled)
+                in_region, background = sidebands.in_region(excess), sidebands.background_in(excess)
+                everywhere, limits = Spectra.of(scaled), {}
         data = Spectra.of(scaled[in_region])
         return MapScanResult(
             global_p=excess.significance.global_p,
@@ -162,6 +167,7 @@ class MapScan(BaseEstimator):
             z=excess.z,
             local_p=excess.local_p,
             window=excess.window,
+            limits=limits,
             features=feature_shifts(self._names, self._units, excess, everywhere, background, data),
             pulls=nuisance_pulls(excess),
         )
@@ -192,14 +198,13 @@ class MapScan(BaseEstimator):
         som.fit(scaled, sample_weight=size * spreading(scaled, size, self._seed)(scaled))
         self._locator = som.locator()
         self._patches = find_patches(som.weights_, som.neighbours(), DEFAULTS.max_cells)
+        self._views = Views(self._names, self._units.minimum, self._units.maximum, len(self._patches.centres))
         return som, held_out
 
-    def _scanner_of(
+    def _scanners_of(
         self, held_out: dict[str, tuple[np.ndarray, np.ndarray]], *, is_weighted: bool
-    ) -> Scanner:
-        patches, backgrounds = len(self._patches.centres), {}
-        size = DEFAULTS.feature_scale * self.systematics
-        scales = FeatureScales.of(self._names, size, self._units.minimum, self._units.maximum)
+    ) -> Scanners:
+        views, size, backgrounds = self._views, DEFAULTS.feature_scale * self.systematics, {}
 
         def patch_of(columns: Sequence[np.ndarray]) -> np.ndarray:
             return self._patch_of(self._units.of_columns(columns))
@@ -207,21 +212,19 @@ class MapScan(BaseEstimator):
         for name, (rows, weight) in held_out.items():
             if weight.sum() <= 0:
                 raise MapError(f"The weights of {name} all but cancel. Simulate more of it.")
-            scaled = self._units.of_columns(rows.T)
-            patch = self._patch_of(scaled)
-            histogram = scales.added_to(
-                Histogram.fill(patch, patches, weight), list(rows.T), weight, patch_of
-            )
-            backgrounds[name] = Occupancy(histogram, Spectra.fill(scaled, weight, patch, patches))
-        scanner = Scanner(
+            columns, scaled = list(np.ascontiguousarray(rows.T)), self._units.of_columns(rows.T)
+            filled = views.fill(views.bins_of(self._patch_of(scaled), columns), scaled, weight)
+            backgrounds[name] = views.with_scales(filled, columns, weight, patch_of, size)
+        scanners = Scanners(
+            views,
             self._patches.centres,
             backgrounds,
             dict.fromkeys(backgrounds, Systematics().normalisation * self.systematics),
-            self._names,
             tilt=DEFAULTS.tilt * self.systematics,
             is_known=is_weighted and not self.systematics,
             max_cells=DEFAULTS.max_cells,
         )
+        scanner = scanners.of_map
         if scanner.effective_events < FEWEST_EVENTS:
             raise MapError(
                 f"The background rests on {scanner.effective_events:.0f} effective rows, and a scan needs "
@@ -229,7 +232,7 @@ class MapScan(BaseEstimator):
             )
         if len(scanner.expected) < 2:
             raise MapError("All rows of X fall in one cell of the map, so there is no shape to compare.")
-        return scanner
+        return scanners
 
     def _patch_of(self, scaled: np.ndarray) -> np.ndarray:
         return self._patches.of_node[self._locator.nearest(scaled)[0]]

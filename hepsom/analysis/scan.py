@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from hepsom.analysis.excess import feature_shifts, nuisance_pulls
+from hepsom.analysis.excess import feature_limits, feature_shifts, nuisance_pulls
 from hepsom.analysis.map import TrainedMap, TrainingFill, TrainingJets, training_streams
 from hepsom.analysis.rows import Batch, Reader, Rows
 from hepsom.analysis.sums import Fill, Pass, Reading, Sums, is_small
@@ -25,9 +25,10 @@ from hepsom.results.estimates import Estimate, rounded
 from hepsom.results.scan import Power, ScanResult, Separation
 from hepsom.stats.cells import find_patches
 from hepsom.stats.histogram import Histogram
-from hepsom.stats.occupancy import FeatureScales, Occupancy, Spectra
-from hepsom.stats.scan import FEWEST_EVENTS, Excess, Scanner, SimulatedNull
+from hepsom.stats.occupancy import Occupancy, Spectra
+from hepsom.stats.scan import FEWEST_EVENTS, Excess
 from hepsom.stats.sidebands import FEWEST_BINS, SidebandScanner
+from hepsom.stats.views import MAP, Finding, Occupancies, Scanners, Views, drawn, shares_of
 from hepsom.store.folder import Folder
 from hepsom.store.manifest import Manifest
 from hepsom.store.samples import for_yields, stored_samples
@@ -42,7 +43,7 @@ SIGNAL, ALL_SIGNALS = "signal", "all signals"
 MOST_EVENTS, MOST_ROWS = 1e15, 1e7  # that can be drawn at random: as counts, and one by one
 MOST_JETS = 100_000  # of a sample, for the anomaly scores and to inject beside sidebands
 FLOATING = 3  # the relative uncertainty that stands for a free rate
-POWER_TRIALS, THRESHOLD_TRIALS = 200, 2000
+POWER_TRIALS = 200
 POWER_SIGMAS = (0, 1, 1.5, 2, 2.5, 3, 3.5, 4, 5, 6, 8)
 
 # Samples that add up to one, each with the events that a unit of its weight stands for.
@@ -120,6 +121,8 @@ class Search:
         self._manifests = {name: for_yields(own) for name, own in stored_samples(self.folder, card).items()}
         with threadpool_limits(1):
             self._patches = find_patches(som.weights_, som.neighbours(), card.scan.max_cells)
+        units = self.trained.units
+        self._views = Views(card.features.names, units.minimum, units.maximum, len(self._patches.centres))
 
     def scan(self) -> ScanResult:
         with threadpool_limits(1):  # the last digits depend on the order of sums
@@ -132,47 +135,54 @@ class Search:
         background, signals = _mixture(samples, "background"), self._signals(samples)
         if data:
             _check_same_kind(samples[data], [own for own, _ in background])
-        scanner = self._scanner(samples, background, samples[data].held_out if data else 1)
-        cell_of_patch, predicted = scanner.cell_of_patch, scanner.expected.sum()
-        if not data and predicted > MOST_EVENTS:
+        scanners = self._scanners(samples, background, samples[data].held_out if data else 1)
+        of_map = scanners.of_map
+        if not data and (predicted := of_map.expected.sum()) > MOST_EVENTS:
             raise ConfigError(f"the background expects {predicted:.3g} events; check analysis.luminosity")
-        observed: Occupancy | None = samples[data].sums["observed"] if data else None
-        counts = observed.in_cells(cell_of_patch) if observed else scanner.pseudo_data(random)
-        if not counts.sum():
+        observed: Occupancies | None = samples[data].sums["observed"] if data else None
+        counts = scanners.counts(observed) if observed else scanners.pseudo_data(random)
+        if not counts[MAP].sum():
             raise StoreError(
                 f"no event of {data or 'the pseudo-data'} passes the preselection; loosen it, or add events"
             )
-        expected = {name: add_up(_occupancies(own).values()) for name, own in signals.items()}
-        shares = {name: _shares(own.in_cells(cell_of_patch)) for name, own in expected.items()}
+        filled = {name: add_up(_occupancies(own).values()) for name, own in signals.items()}
+        expected = {name: scanners.counts(own) for name, own in filled.items()}
         added = {
-            name: random.poisson(events * shares[name]) for name, events in self.request.injected.items()
+            name: drawn(random.poisson(mean), expected[name], random)
+            for name, mean in self.request.injected.items()
         }
-        with_signal = counts + sum(added.values())
-        excess = scanner.scan(with_signal, card.scan.pseudo_experiments, random)
+        with_signal = {
+            view: own + sum(events[view] for events in added.values()) for view, own in counts.items()
+        }
+        finding = scanners.scan(with_signal, card.scan.pseudo_experiments, random)
 
-        in_region, usual = excess.cells[cell_of_patch], scanner.background_in(excess)
+        excess, view = finding.excess, finding.view
+        usual, in_region = scanners.by_view[view].background_in(excess), int(counts[view][excess.cells].sum())
         seen = (
-            observed.spectra.summed(in_region)
-            if observed
-            else usual.drawn(int(counts[excess.cells].sum()), random)
+            observed.views[view].spectra.summed(finding.bins) if observed else usual.drawn(in_region, random)
         )
         for name, events in added.items():
-            seen += expected[name].spectra.summed(in_region).drawn(int(events[excess.cells].sum()), random)
-        null, power = scanner.fit(counts), {}
-        threshold = null.threshold(THRESHOLD_TRIALS, random) if signals else 0
+            spectra = filled[name].views[view].spectra.summed(finding.bins)
+            seen += spectra.drawn(int(events[view][excess.cells].sum()), random)
+        power = {}
         for name, mixture in signals.items():
             known = all(
                 own.events_per_weight and own.sample.role != "control" for own, _ in background + mixture
             )
-            due = expected[name].histogram.expected.sum() * (scanner.scale(counts) if data else 1)
-            power[name] = _power(null, shares[name], threshold, due if known else None, random)
+            due = expected[name][MAP].sum() * (of_map.scale(counts[MAP]) if data else 1)
+            curve = scanners.power(counts, expected[name], np.array(POWER_SIGMAS), POWER_TRIALS, random)
+            power[name] = _power(*curve, due if known else None)
+        cell_of_node = of_map.cell_of_patch[self._patches.of_node]
         return self._result(
             excess,
-            cell_of_patch,
-            (scanner.everywhere, usual, seen),
-            events=with_signal.sum(),
-            simulated_events=scanner.effective_events,
-            scale=scanner.scale(with_signal),
+            self._nodes_in(finding),
+            finding.map_z[cell_of_node],
+            (of_map.everywhere, usual, seen),
+            limits=feature_limits(card.features.names, finding),
+            cells=len(counts[MAP]),
+            events=with_signal[MAP].sum(),
+            simulated_events=of_map.effective_events,
+            scale=of_map.scale(with_signal[MAP]),
             notes=list(self._assumptions(empty, background)),
             power=power,
             anomaly_scores=_anomaly_scores(card, self.trained, training, background, signals)
@@ -190,35 +200,44 @@ class Search:
                 fills.setdefault(name, []).append(partial(_fill_injectable, self._thinning(name)))
         samples, _ = self._read(fills, with_training=False)
 
+        def patch_of(rows: np.ndarray) -> np.ndarray:
+            return self._patches.of_node[self.trained.som.predict(rows)]
+
         def scanner_of(events: Columns) -> SidebandScanner:
-            patch = self._patches.of_node[events["node"]]
-            scanner = SidebandScanner(self._patches.centres, patch, events["mass"], card.scan.max_cells)
+            rows, mass = events["features"], events["mass"]
+            scanner = SidebandScanner(self._patches.centres, patch_of, rows, mass, card.scan.max_cells)
             if not scanner.has_enough_events:
                 raise StoreError(
-                    f"sample {data!r} has too few preselected events for sidebands ({len(patch):,}), or too "
+                    f"sample {data!r} has too few preselected events for sidebands ({len(mass):,}), or too "
                     f"few values of {card.scan.resonance}: it needs several hundred, in {FEWEST_BINS} bins"
                 )
             return scanner
 
         events = concatenate_columns(samples[data].sums.pop("events"))
         if self.request.wants_pseudo_data:
-            events["mass"] = scanner_of(events).redrawn_masses(random)
+            events["features"], events["mass"] = scanner_of(events).pseudo_data(random)
         signals = self._signals(samples)
         for name, count in self.request.injected.items():
             signal = _weighted_rows(signals[name], "injectable")
-            chosen = random.choice(len(signal["weight"]), random.poisson(count), p=_shares(signal["weight"]))
+            chosen = random.choice(
+                len(signal["weight"]), random.poisson(count), p=shares_of(signal["weight"])
+            )
             events = concatenate_columns([events, {column: signal[column][chosen] for column in events}])
         scanner, rows = scanner_of(events), events["features"]
         excess = scanner.scan(card.scan.pseudo_experiments, random)
+        cell_of_node = scanner.cell_of_patch[self._patches.of_node]
         return self._result(
             excess,
-            scanner.cell_of_patch,
+            excess.cells[cell_of_node],
+            excess.cell_z[cell_of_node],
             (
                 Spectra.of(rows),
-                scanner.background_in(excess, rows),
+                scanner.background_in(excess),
                 Spectra.of(rows[scanner.in_region(excess)]),
             ),
+            cells=len(excess.cells),
             events=len(rows),
+            drifts={card.features.names[feature]: own.tolist() for feature, own in scanner.drifts.items()},
             simulated_events=0,
             scale=1,
             notes=[],
@@ -226,24 +245,30 @@ class Search:
             anomaly_scores={},
         )
 
+    def _nodes_in(self, finding: Finding) -> np.ndarray:
+        if finding.view == MAP:
+            return finding.bins[self._patches.of_node]
+        values = self.trained.unscale(self.trained.som.weights_)[..., finding.view - 1]
+        return finding.bins[self._views.slice_of(finding.view, values.ravel())]
+
     def _result(
         self,
         excess: Excess,
-        cell_of_patch: np.ndarray,
+        nodes: np.ndarray,
+        node_z: np.ndarray,
         spectra: tuple[Spectra, Spectra, Spectra],
         **others: Any,
     ) -> ScanResult:
         """`spectra` are those of all the background, and of the background and the data in the region."""
-        trained, cell_of_node = self.trained, cell_of_patch[self._patches.of_node]
+        trained = self.trained
         return ScanResult(
             data=None if self.request.wants_pseudo_data else self._data,
             injected=dict(self.request.injected),
-            cells=len(excess.cells),
             regions=excess.regions,
             pseudo_experiments=excess.significance.trials,
             resonance=self.card.scan.resonance,
             window=excess.window,
-            nodes=np.flatnonzero(excess.cells[cell_of_node] & trained.som.alive_.ravel()).tolist(),
+            nodes=np.flatnonzero(nodes & trained.som.alive_.ravel()).tolist(),
             observed=excess.observed,
             expected=Estimate(value=excess.expected, error=excess.error),
             z=excess.z,
@@ -252,7 +277,7 @@ class Search:
             global_z=excess.significance.global_z,
             pulls=nuisance_pulls(excess),
             features=feature_shifts(trained.feature_names, trained.units, excess, *spectra),
-            node_pulls=rounded(excess.cell_z[cell_of_node]),
+            node_pulls=rounded(node_z),
             largest_z=rounded(np.percentile(excess.significance.largest_z, range(101))),
             provenance={},
             **others,
@@ -264,12 +289,12 @@ class Search:
         has_signal = any(role in ("signal", "control") for name, role in roles.items() if name != data)
         fills: dict[str, list[Fill]] = {}
         if data:
-            fills[data] = [partial(_fill_observed, patch_of_node, self._unit_weight(data))]
+            fills[data] = [partial(_fill_observed, self._views, patch_of_node, self._unit_weight(data))]
         for name, role in roles.items():
             if role in ("signal", "background") or (
                 role == "control" and (name != data or name in self.request.injected)
             ):
-                fills.setdefault(name, []).append(partial(_fill_expected, patch_of_node))
+                fills.setdefault(name, []).append(partial(_fill_expected, self._views, patch_of_node))
                 fills[name] += [partial(_fill_scored, self._thinning(name))] if has_signal else []
         return self._read(fills, with_training=has_signal)
 
@@ -325,36 +350,46 @@ class Search:
     def _has_real_data(self) -> bool:
         return self._data is not None and self.card.sample(self._data).input is not None
 
-    def _scanner(self, samples: Mapping[str, Yields], background: Mixture, data_share: float) -> Scanner:
+    def _scanners(self, samples: Mapping[str, Yields], background: Mixture, data_share: float) -> Scanners:
         card, settings = self.card, self.card.scan
         # A generated sample that stands for data has a size of its own, and not that of the luminosity.
         has_rate = all(own.events_per_weight for own, _ in background) and (
             self._has_real_data or not self._data
         )
         occupancies, systematics = _occupancies(background), card.systematics
-        histograms = expected_events(samples, list(occupancies), lambda sums: sums["expected"].histogram)
-        for name, histogram in histograms.items():
-            # Cells are too fine to smooth an alternative sample in, so its noise counts as MC statistics.
-            noise = [
-                histogram.noise[one.name].max(axis=0)
-                for one in systematics.sources
-                if one.alternative and one.name in histogram.noise
-            ]
-            extra = Histogram.of(0 * histogram.expected, sum(noise, 0 * histogram.expected))
-            occupancies[name] = replace(
-                occupancies[name], histogram=histogram + extra if noise else histogram
+
+        def in_view(view: int) -> Iterator[Occupancy]:
+            histograms = expected_events(
+                samples, list(occupancies), lambda sums: sums["expected"].views[view].histogram
             )
+            for name, histogram in histograms.items():
+                # Cells are too fine to smooth an alternative sample in, so its noise counts as MC statistics.
+                noise = [
+                    histogram.noise[one.name].max(axis=0)
+                    for one in systematics.sources
+                    if one.alternative and one.name in histogram.noise
+                ]
+                extra = Histogram.of(0 * histogram.expected, sum(noise, 0 * histogram.expected))
+                yield Occupancy(
+                    histogram + extra if noise else histogram, occupancies[name].views[view].spectra
+                )
+
+        by_sample = zip(*map(in_view, range(len(self._views.bins))), strict=True)
         floating = {name for names in systematics.floating.values() for name in names if systematics.enabled}
-        scanner = Scanner(
+        scanners = Scanners(
+            self._views,
             self._patches.centres,
-            {name: own.scaled(data_share) for name, own in occupancies.items()},
+            {
+                name: Occupancies(own).scaled(data_share)
+                for name, own in zip(occupancies, by_sample, strict=True)
+            },
             {name: FLOATING if name in floating else samples[name].uncertainty for name in occupancies},
-            card.features.names,
             tilt=settings.tilt * card.systematics.enabled,
             is_known=has_rate and not card.systematics.enabled,
             max_cells=settings.max_cells,
             least_events=settings.min_effective_events,
         )
+        scanner = scanners.of_map
         if scanner.effective_events < (needed := max(FEWEST_EVENTS, 2 * settings.min_effective_events)):
             raise StoreError(
                 f"the background has {scanner.effective_events:.0f} effective preselected events that did "
@@ -365,7 +400,7 @@ class Search:
                 "the background fills only one cell of the map, so there is no shape to compare; check "
                 f"features.names, lower scan.min_effective_events, or add events to {scanner.least_known}"
             )
-        return scanner
+        return scanners
 
     def _signals(self, samples: Mapping[str, Yields]) -> dict[str, Mixture]:
         """All signal samples together, each control sample, and any other that is injected."""
@@ -425,31 +460,35 @@ def _scaled_features(rows: Rows) -> np.ndarray:
     return rows.reader.placement.units.of_columns(rows.features())
 
 
-def _fill_expected(patch_of_node: np.ndarray, batch: Batch) -> Sums:
+def _fill_expected(views: Views, patch_of_node: np.ndarray, batch: Batch) -> Sums:
     """In the sample's own weights."""
-    card, placement = batch.card, batch.reader.placement
-    rows, patches = batch.tagged(card.tagging), patch_of_node.max() + 1
-    patch = patch_of_node[rows["node"]]
+    card, placement, rows = batch.card, batch.reader.placement, batch.tagged(batch.card.tagging)
 
     def choose(population: Rows) -> Rows:
         return rows if population is batch.population else population.with_tagging(card.tagging)
+
+    def bin_of(view: int, chosen: Rows) -> np.ndarray:
+        if chosen is rows:
+            return bins[view]
+        return (
+            patch_of_node[chosen["node"]]
+            if view == MAP
+            else views.slice_of(view, chosen[views.names[view - 1]])
+        )
 
     def patch_of(columns: Sequence[np.ndarray]) -> np.ndarray:
         assert placement
         return patch_of_node[placement.locator.nearest(placement.units.of_columns(columns))[0]]
 
-    if batch.reader.role == "background":
-        binning = Binning(lambda chosen: patch_of_node[chosen["node"]], patches)
-        histogram = varied_histograms(batch, choose, {"patch": binning})["patch"]
-        assert placement
-        size, units = card.scan.feature_scale * card.systematics.enabled, placement.units
-        scales = FeatureScales.of(card.features.names, size, units.minimum, units.maximum)
-        histogram = scales.added_to(histogram, rows.features(), rows["weight"], patch_of)
-    else:
-        histogram = rows.histogram(patch, patches)
-    return Sums(
-        expected=Occupancy(histogram, Spectra.fill(_scaled_features(rows), rows["weight"], patch, patches))
+    bins, weight = views.bins_of(patch_of_node[rows["node"]], rows.features()), rows["weight"]
+    if batch.reader.role != "background":
+        return Sums(expected=views.fill(bins, _scaled_features(rows), weight))
+    binnings = {str(view): Binning(partial(bin_of, view), size) for view, size in enumerate(views.bins)}
+    filled = views.fill(
+        bins, _scaled_features(rows), weight, list(varied_histograms(batch, choose, binnings).values())
     )
+    size = card.scan.feature_scale * card.systematics.enabled
+    return Sums(expected=views.with_scales(filled, rows.features(), weight, patch_of, size))
 
 
 def _unweighted(rows: Rows, unit_weight: float) -> Rows:
@@ -457,11 +496,10 @@ def _unweighted(rows: Rows, unit_weight: float) -> Rows:
     return rows.take(rows.reader.uniform("unweighting", rows["event"]) * unit_weight < rows["weight"])
 
 
-def _fill_observed(patch_of_node: np.ndarray, unit_weight: float, batch: Batch) -> Sums:
-    rows, patches = _unweighted(batch.population, unit_weight), patch_of_node.max() + 1
-    patch, ones = patch_of_node[rows["node"]], np.ones(rows.size)
-    spectra = Spectra.fill(_scaled_features(rows), ones, patch, patches)
-    return Sums(observed=Occupancy(Histogram.fill(patch, patches, ones), spectra))
+def _fill_observed(views: Views, patch_of_node: np.ndarray, unit_weight: float, batch: Batch) -> Sums:
+    rows = _unweighted(batch.population, unit_weight)
+    bins = views.bins_of(patch_of_node[rows["node"]], rows.features())
+    return Sums(observed=views.fill(bins, _scaled_features(rows), np.ones(rows.size)))
 
 
 def _with_masses(rows: Rows) -> Columns:
@@ -478,7 +516,7 @@ def _with_masses(rows: Rows) -> Columns:
             "drop those rows"
         )
     mass = rows[resonance].astype(np.float64)
-    return {"node": rows["node"].astype(np.int32), "mass": mass, "features": _scaled_features(rows)}
+    return {"mass": mass, "features": _scaled_features(rows)}
 
 
 def _fill_events(unit_weight: float, batch: Batch) -> Sums:
@@ -503,17 +541,13 @@ def _fill_scored(share: float, batch: Batch) -> Sums:
     return Sums(scored=[{"features": rows.feature_matrix(), "weight": rows["weight"] / share}])
 
 
-def _shares(events: np.ndarray) -> np.ndarray:
-    return events.clip(min=0) / events.clip(min=0).sum()
-
-
 def _weighted_rows(mixture: Mixture, kept: str) -> Columns:
     return concatenate_columns(
         [batch | {"weight": batch["weight"] * factor} for own, factor in mixture for batch in own.sums[kept]]
     )
 
 
-def _occupancies(mixture: Mixture) -> dict[str, Occupancy]:
+def _occupancies(mixture: Mixture) -> dict[str, Occupancies]:
     return {sample.manifest.sample: sample.sums["expected"].scaled(factor) for sample, factor in mixture}
 
 
@@ -557,15 +591,7 @@ def _anomaly_scores(
     return {name: {score: record(signal, score) for score in scorers} for name, signal in of_signals.items()}
 
 
-def _power(
-    null: SimulatedNull,
-    shares: np.ndarray,
-    threshold: float,
-    expected: float | None,
-    random: np.random.Generator,
-) -> Power:
-    events = null.events_for(shares, np.array(POWER_SIGMAS))
-    power = np.array([null.power(count * shares, threshold, POWER_TRIALS, random) for count in events])
+def _power(events: np.ndarray, power: np.ndarray, expected: float | None) -> Power:
     return Power(
         events=rounded(events),
         found=[Estimate(value=share, error=math.sqrt(share * (1 - share) / POWER_TRIALS)) for share in power],

@@ -96,7 +96,7 @@ class Scan(Section):
     """Uncertainty of the slope of each feature's distribution, per standard deviation, and of its width."""
     max_cells: Annotated[int, Field(ge=2, le=1000)] = 1000
     """The map is cut into at most so many cells, from which the regions are built."""
-    min_effective_events: Annotated[float, Field(ge=1)] = 10
-    """Simulated background events on which each cell must rest. Fewer than 10 count as 10."""
+    min_effective_events: Annotated[float, Field(ge=1)] = 25
+    """Simulated background events on which each cell must rest. Fewer than 25 count as 25."""
     pseudo_experiments: Annotated[int, Field(ge=100, le=10**7)] = 2000
     """At most so many give the global p-value. They stop once it is known to 7%, however small it is."""

@@ -30,7 +30,9 @@ def sentences(scan: ScanResult) -> list[str]:
     origin = "a smooth fit to the data" if scan.resonance else "the background"
     source = f"sample {scan.data}" if scan.data else f"pseudo-data drawn from {origin}"
     added = "".join(f", with {events:g} events of {name} injected" for name, events in scan.injected.items())
-    window = f", in {scan.window[0]:.4g} <= {scan.resonance} < {scan.window[1]:.4g}," if scan.window else ""
+    window = {scan.resonance: scan.window} if scan.resonance and scan.window else {}
+    place = [] if scan.limits else [f"{len(scan.nodes):,} nodes"]
+    place += [_range(name, *ends) for name, ends in {**scan.limits, **window}.items()]
     pulled = ", ".join(
         f"{name} {pull.value:+.1f}" for name, pull in scan.pulls.items() if abs(pull.value or 0) > PULLED
     )
@@ -43,13 +45,25 @@ def sentences(scan: ScanResult) -> list[str]:
     return [
         f"Scan of {source}{added}: global p {_p_value(scan, scan.global_p)} ({scan.global_z:.1f} sigma), "
         f"local p {_p_value(scan, scan.local_p)}.",
-        f"The most significant of {scan.regions:,} regions has {len(scan.nodes):,} nodes and{window} holds "
+        f"The most significant of {scan.regions:,} regions ({', '.join(place)}) holds "
         f"{scan.observed:,} events where {with_error(scan.expected)} are expected (z = {scan.z:.2f}).",
         _what_it_is(scan),
         *([f"Nuisances pulled by more than their uncertainty, in units of it: {pulled}."] if pulled else []),
         f"The data are {scan.events:,} events in {scan.cells} cells. {background}.",
         *scan.notes,
     ]
+
+
+def _range(name: str, low: float | None, high: float | None) -> str:
+    if low is None or high is None:
+        return (
+            f"{name} < {high:.4g}"
+            if high is not None
+            else f"{name} >= {low:.4g}"
+            if low is not None
+            else "all"
+        )
+    return f"{low:.4g} <= {name} < {high:.4g}"
 
 
 def _what_it_is(scan: ScanResult) -> str:
@@ -199,7 +213,7 @@ def power(findings: Findings) -> Drawing:
     axes.set(xlabel=f"Signal events among {scan.events:,}", xscale="log", ylim=(0, 1.05))
     axes.set_ylabel("Share with global p < 0.05")
     axes.legend(loc="upper left")
-    return figure, "The scan's power against injected signal. The dotted line is chance."
+    return figure, "The scan's power against injected signal. The dotted line is the level of the test."
 
 
 FIGURES = {"scan": excess, "scan_spectra": spectra, "scan_power_curves": power}

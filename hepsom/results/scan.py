@@ -61,8 +61,12 @@ class ScanResult(Record):
     resonance: str | None = None
     window: tuple[float, float] | None = None
     """The region's range in `resonance`: from the first value up to, but without, the second."""
+    drifts: dict[str, list[list[float]]] = Field(default_factory=dict)
+    """By feature: values of `resonance`, and the shift and factor at each with which it went on the map."""
     nodes: list[int]
-    """Of the most significant region."""
+    """Of the most significant region. If that has `limits`, they are the nodes that lie within those."""
+    limits: dict[str, tuple[float | None, float | None]] = Field(default_factory=dict)
+    """If the region is a range of one feature: that feature, and its ends as for `window`. None is no end."""
     observed: int
     expected: Estimate
     """Fitted to the data outside the region. The error is that of the difference from `observed`."""

@@ -1,15 +1,13 @@
 """Where events lie on a map, and their features there: for smooth nuisances, and to describe an excess."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from hepsom.stats.histogram import Histogram
 
 BINS = 40  # of each feature, from 0 to 1 in the map's units. The first and last hold what lies beyond.
-STEP = 0.05  # of a feature's range: how far its largest values are moved, to find the slope
 LEAST_SIGMAS = 2  # an excess must have, for its own features to be worked out
 
 
@@ -21,20 +19,32 @@ class Spectra:
     counts: np.ndarray  # (..., features, BINS)
 
     @classmethod
-    def fill(cls, rows: np.ndarray, weight: np.ndarray, patch: np.ndarray, patches: int) -> "Spectra":
-        moments, counts = np.empty((patches, 3, rows.shape[1])), np.empty((patches, rows.shape[1], BINS))
+    def fill(
+        cls, rows: np.ndarray, weight: np.ndarray, binnings: Sequence[np.ndarray], sizes: Sequence[int]
+    ) -> list["Spectra"]:
+        """For each of several binnings of the same rows."""
+        filled = [
+            cls(np.empty((size, 3, rows.shape[1])), np.empty((size, rows.shape[1], BINS))) for size in sizes
+        ]
         for feature, column in enumerate(rows.T):
             values = column.astype(np.float64)
-            for power, term in enumerate((weight, weight * values, weight * values**2)):
-                moments[:, power, feature] = np.bincount(patch, term, patches)
-            place = patch * BINS + (values * BINS).clip(0, BINS - 1).astype(np.intp)
-            counts[:, feature] = np.bincount(place, weight, patches * BINS).reshape(patches, BINS)
-        return cls(moments, counts)
+            place, terms = (
+                (values * BINS).clip(0, BINS - 1).astype(np.intp),
+                (weight * values, weight * values**2),
+            )
+            for spectra, bin_of_row, size in zip(filled, binnings, sizes, strict=True):
+                counts = np.bincount(bin_of_row * BINS + place, weight, size * BINS).reshape(size, BINS)
+                spectra.counts[:, feature], spectra.moments[:, 0, feature] = counts, counts.sum(axis=1)
+                for power, term in enumerate(terms, start=1):
+                    spectra.moments[:, power, feature] = np.bincount(bin_of_row, term, size)
+        return filled
 
     @classmethod
     def of(cls, rows: np.ndarray, weight: np.ndarray | float = 1) -> "Spectra":
         """Of some rows together."""
-        return cls.fill(rows, weight * np.ones(len(rows)), np.zeros(len(rows), np.intp), 1).summed(np.ones(1))
+        return cls.fill(rows, weight * np.ones(len(rows)), [np.zeros(len(rows), np.intp)], [1])[0].summed(
+            np.ones(1)
+        )
 
     def __add__(self, other: "Spectra") -> "Spectra":
         return Spectra(self.moments + other.moments, self.counts + other.counts)
@@ -70,7 +80,7 @@ class Spectra:
 
 @dataclass(frozen=True)
 class Occupancy:
-    """Of one sample, by patch of the map."""
+    """Of one sample, by patch of the map or by slice of a feature."""
 
     histogram: Histogram
     spectra: Spectra
@@ -80,9 +90,6 @@ class Occupancy:
 
     def scaled(self, factor: float) -> "Occupancy":
         return Occupancy(self.histogram.scaled(factor), self.spectra.scaled(factor))
-
-    def in_cells(self, cell_of_patch: np.ndarray) -> np.ndarray:
-        return np.bincount(cell_of_patch, self.histogram.expected)
 
     def tilted(self, names: Sequence[str], whole: Spectra, size: float) -> Histogram:
         """With two more variations a feature. If u is its distance from the `whole` background's mean, in
@@ -96,44 +103,6 @@ class Occupancy:
                 for kind, shift in (("tilt", first), ("width", (second - ones[feature]) / 2)):
                     varied[f"{kind}_{name}"] = self.histogram.expected + np.outer([size, -size], shift)
         return self.histogram.with_variations(varied)
-
-
-class FeatureScales(NamedTuple):
-    """A nuisance for each feature, which multiplies it by 1 + size and so moves events between patches."""
-
-    names: Sequence[str]
-    size: float
-    # What is tried in place of `size`, and then scaled down. More events move, so their slope is less noisy.
-    steps: np.ndarray
-
-    @classmethod
-    def of(cls, names: Sequence[str], size: float, low: np.ndarray, high: np.ndarray) -> "FeatureScales":
-        """`low` and `high` are the ends of each feature's range."""
-        return cls(
-            names, size, np.maximum(STEP * (high - low) / np.maximum(-low, high).clip(min=1e-300), size)
-        )
-
-    def added_to(
-        self,
-        histogram: Histogram,
-        columns: Sequence[np.ndarray],
-        weight: np.ndarray,
-        patch_of: Callable[[Sequence[np.ndarray]], np.ndarray],
-    ) -> Histogram:
-        varied = dict(histogram.varied)
-        for feature, (name, values, step) in enumerate(zip(self.names, columns, self.steps, strict=True)):
-            is_count = not np.any(values % 1) and np.abs(values).max(initial=0) * step < 1
-            if self.size and not is_count:
-                moved = (
-                    patch_of([*columns[:feature], values * factor, *columns[feature + 1 :]])
-                    for factor in (1 + step, 1 - step)
-                )
-                up, down = (np.bincount(patch, weight, len(histogram)) for patch in moved)
-                varied[f"feature_scale_{name}"] = self.varied(histogram.expected, up, down, step)
-        return histogram.with_variations(varied)
-
-    def varied(self, expected: np.ndarray, up: np.ndarray, down: np.ndarray, step: float) -> np.ndarray:
-        return expected + np.outer([self.size, -self.size], (up - down) / (2 * step))
 
 
 def excess_means(data: Spectra, background: Spectra, error: float) -> tuple[np.ndarray, np.ndarray] | None:

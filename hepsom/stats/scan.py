@@ -13,13 +13,17 @@ from hepsom.stats.look_elsewhere import FittedNull, Significance, excess_z
 from hepsom.stats.occupancy import Occupancy, Spectra
 from hepsom.work import add_up
 
-LEVEL = 0.05  # the global p-value below which a scan counts as having found something
-LEAST_EVENTS = 10  # effective simulated events in a cell, whatever the caller asks
-FEWEST_EVENTS = 5 * LEAST_EVENTS  # of the whole background
+# Effective simulated events in a cell, whatever the caller asks. With fewer, p-values come out too cautious.
+LEAST_EVENTS = 25
+FEWEST_EVENTS = 2 * LEAST_EVENTS  # of the whole background
+# The test's fit lets each nuisance go this many times further than its error. Little of it is then left in
+# the residuals, so the p-value is about right whether the simulation is in truth exact or that far off.
+LEEWAY = 2.5
 FREE = 100  # a relative error that leaves a rate to the data
 # A known total still gets this many times its simulation's error. Weights may or may not have been scaled
 # to add up to it, and the p-value then hardly depends on which.
 TOTAL_ERRORS = 3
+BEND_ERRORS = 2  # of the simulation, beyond which up and down are taken to be truly unlike
 # Weights near a patch count as lighter than their sample's only on so many effective events, with a margin.
 NEARBY_EVENTS, NEARBY_MARGIN = 200, 4
 
@@ -90,6 +94,14 @@ class Scanner:
             own.products.diagonal() * _ratio(due[name], own.overlap).clip(min=0)
             for name, own in merged.items()
         )
+        # At a sharp edge a variation is not linear, and no nuisance follows it. The rest counts as an error.
+        noise = BEND_ERRORS**2 * self._covariance.diagonal()
+        bends = (np.square(both.mean(axis=0) - self.expected) - noise for both in whole.varied.values())
+        bent = sum((bend.clip(min=0) for bend in bends), 0 * noise)
+        self._covariance, self._usual_variance = (
+            self._covariance + sparse.diags_array(bent),
+            self._usual_variance + bent,
+        )
         self.effective_events = whole.content().effective_events
         self.least_known = max(merged, key=lambda name: merged[name].content().square)
         self._root = _root(self._covariance)
@@ -112,14 +124,17 @@ class Scanner:
         """The factor on the simulation from which a fit starts."""
         return 1.0 if self._is_known else counts.sum() / self.expected.sum()
 
-    def fit(self, counts: np.ndarray, left_out: np.ndarray | bool = False) -> "SimulatedNull":
+    def fit(
+        self, counts: np.ndarray, left_out: np.ndarray | bool = False, leeway: float = LEEWAY
+    ) -> "SimulatedNull":
         """Least squares, reweighted until it is the maximum likelihood. Arrays are by cell."""
         scale = self.scale(counts)
         start, shifts, factor = scale * self.expected, scale * self._shifts, np.full(len(counts), scale)
         for iteration in range(4):
             variance = factor * self.expected + factor**2 * self._usual_variance
             weighed = shifts.T * np.where(left_out, 0, 1 / variance)
-            gain = np.linalg.solve(np.eye(len(weighed)) + weighed @ shifts, weighed)
+            constraints = np.where(np.arange(len(weighed)) < len(self._nuisances), leeway**-2, 1)
+            gain = np.linalg.solve(np.diag(constraints) + weighed @ shifts, weighed)
             pulls = gain @ (counts - start)
             factor = np.maximum(start + shifts @ pulls, start / 10) / self.expected
             if not iteration:
@@ -141,7 +156,7 @@ class Scanner:
         z = null.z((counts - null.fitted)[:, None])
         region = int(np.where(null.prior > 0, z[:, 0], -np.inf).argmax())
         cells = self.regions.members[[region]].toarray()[0] > 0
-        outside, seen = self.fit(counts, cells), counts[cells].sum()
+        outside, seen = self.fit(counts, cells, leeway=1), counts[cells].sum()
         pull_errors = np.sqrt(np.diag(np.eye(len(outside.pulls)) - outside.gain @ outside.shifts).clip(min=0))
         return Excess(
             cells,
@@ -159,11 +174,11 @@ class Scanner:
     def background_in(self, excess: Excess) -> Spectra:
         return self._spectra.summed((excess.cells * excess.fitted / self.expected)[self.cell_of_patch])
 
-    def pseudo_data(self, random: np.random.Generator) -> np.ndarray:
-        """Counts from a world that differs from the simulation as much as its errors allow."""
+    def plausible_rates(self, random: np.random.Generator) -> np.ndarray:
+        """Of a world that differs from the simulation as much as its errors allow."""
         shift = self._shifts[:, :-1] @ random.standard_normal(len(self._nuisances))
         shift += self._root @ random.standard_normal(len(shift))
-        return random.poisson((self.expected + shift).clip(min=0)).astype(np.float64)
+        return np.maximum(self.expected + shift, self.expected / 100)
 
 
 class SimulatedNull(FittedNull):
@@ -204,10 +219,10 @@ class SimulatedNull(FittedNull):
         inside = self._members[regions].toarray().T
         return inside - self.gain.T @ (self.shifts.T @ inside)
 
-    def threshold(self, trials: int, random: np.random.Generator) -> float:
-        """The evidence at which the global p-value is `LEVEL`."""
-        evidence = [self.evidence(self.null_z(size, random)) for size in self.batches(trials)]
-        return float(np.quantile(np.concatenate(evidence), 1 - LEVEL))
+    def threshold(self, p: float, random: np.random.Generator) -> float:
+        """The evidence at which the global p-value is `p`."""
+        evidence = [self.evidence(self.null_z(size, random)) for size in self.batches(round(40 / p))]
+        return float(np.quantile(np.concatenate(evidence), 1 - p))
 
     def events_for(self, shares: np.ndarray, sigmas: np.ndarray) -> np.ndarray:
         """How many events, spread so over the cells, raise the best region's z to each of `sigmas`."""

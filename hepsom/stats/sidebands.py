@@ -3,8 +3,11 @@
 Each cell's share of the events is a smooth function of that variable, the mass, and is fitted to the data.
 """
 
+from collections.abc import Callable, Mapping
+
 import numpy as np
 from numpy.polynomial.legendre import legvander
+from scipy.special import kl_div
 
 from hepsom.stats.cells import Regions, find_cells, find_regions
 from hepsom.stats.look_elsewhere import FittedNull, excess_z
@@ -17,7 +20,11 @@ WINDOW_BINS = {1: 1, 2: 1, 4: 2, 8: 3}  # each width, and the step by which it s
 SIDEBAND_BINS = 2  # at least, on each side of a window
 LEAST_DEGREE, MOST_DEGREE = 3, 10  # of the polynomial in the log of a cell's share
 NEEDED_DEVIANCE = 11  # of two more terms, beyond what the best region of a size gains by chance
+SPECTRUM_ROUNDS = 10
 COEFFICIENT_ERROR = 30  # keeps the fit finite for a cell that is empty over a range of masses
+
+# By feature: some masses, and at each a shift and a factor that take the feature's drift out.
+Drifts = Mapping[int, np.ndarray]
 
 
 def mass_edges(mass: np.ndarray) -> np.ndarray:
@@ -40,39 +47,102 @@ def _stretched(mass: np.ndarray) -> np.ndarray:
     return np.log(mass) if mass.min() > 0.05 * np.median(mass) > 0 else mass
 
 
-class SidebandScanner:
-    """From each event's patch of the map and its mass, which the map must not have seen."""
+def without_drift(rows: np.ndarray, mass: np.ndarray, drifts: Drifts, *, undo: bool = False) -> np.ndarray:
+    """The features as they would be at a typical mass."""
+    rows = rows.copy()
+    for feature, (masses, shifts, factors) in drifts.items():
+        shift, factor = np.interp(mass, masses, shifts), np.interp(mass, masses, factors)
+        rows[:, feature] = (rows[:, feature] - shift) / factor if undo else rows[:, feature] * factor + shift
+    return rows
 
-    def __init__(self, centres: np.ndarray, patch: np.ndarray, mass: np.ndarray, max_cells: int) -> None:
-        self.edges, events = mass_edges(mass), np.bincount(patch, minlength=len(centres)).astype(np.float64)
+
+class SidebandScanner:
+    """From each event's mass, and its features in the units of a map that has not seen the mass.
+
+    `patch_of` puts such features on the map. Nothing else may be asked unless it `has_enough_events`.
+    """
+
+    def __init__(
+        self,
+        centres: np.ndarray,
+        patch_of: Callable[[np.ndarray], np.ndarray],
+        rows: np.ndarray,
+        mass: np.ndarray,
+        max_cells: int,
+    ) -> None:
+        self.edges, self._rows, self._mass = mass_edges(mass), rows, mass
+        self.has_enough_events = len(self.edges) > FEWEST_BINS
+        if not self.has_enough_events:
+            return
+        self._bin = np.searchsorted(self.edges[1:-1], mass, side="right")
+        self._totals, stretched = np.bincount(self._bin), _stretched(mass)
+        # Outliers must not squeeze the other bins into a corner of the polynomials' range.
+        position = self._bin_means(
+            stretched.clip(*np.sort(stretched)[[EVENTS_A_BIN // 2, -EVENTS_A_BIN // 2]])
+        )
+        position = 2 * (position - position[0]) / np.ptp(position) - 1
+        self._terms = legvander(position, min(MOST_DEGREE, len(position) // 3))
+        drifts = {feature: self._drift(values) for feature, values in enumerate(rows.T)}
+        self.drifts = {feature: drift for feature, drift in drifts.items() if drift is not None}
+        patch = patch_of(without_drift(rows, mass, self.drifts))
+        events = np.bincount(patch, minlength=len(centres)).astype(np.float64)
         cells = find_cells(centres, events, np.diag(events), min(max_cells, MOST_CELLS), EVENTS_A_CELL)
         self.cell_of_patch, self._regions = cells.of_patch, find_regions(cells.centres, growth=2)
-        self._mass, self._cell = mass, cells.of_patch[patch]
-        self._bin = np.searchsorted(self.edges[1:-1], mass, side="right")
-        shape = len(cells.centres), len(self.edges) - 1
-        self.counts = np.bincount(self._cell * shape[1] + self._bin, minlength=np.prod(shape)).reshape(shape)
+        self._cell = cells.of_patch[patch]
+        self.counts, self.has_enough_events = self._by_bin(self._cell), len(cells.centres) > 1
 
-    @property
-    def has_enough_events(self) -> bool:
-        return len(self.counts) > 1 and self.counts.shape[1] >= FEWEST_BINS
+    def _bin_means(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self._bin, values) / self._totals
+
+    def _by_bin(self, group: np.ndarray) -> np.ndarray:
+        """(groups that have events, mass bins)."""
+        bins = len(self._totals)
+        counts = np.bincount(group * bins + self._bin, minlength=(group.max() + 1) * bins).reshape(-1, bins)
+        return counts[counts.any(axis=1)]
+
+    def _drift(self, values: np.ndarray) -> np.ndarray | None:
+        """A smooth shift and stretch, if that is nearly all that the mass does to this feature.
+
+        A sharp edge that moves through a cell would leave a kink in its share, and that looks like a peak.
+        """
+        terms, root = self._terms[:, : LEAST_DEGREE + 1], np.sqrt(self._totals)
+        masses = self._bin_means(self._mass)
+
+        def smoothed(by_bin: np.ndarray) -> np.ndarray:
+            """By a quadratic, and by the mass itself, to which many features are proportional."""
+            basis = np.column_stack([terms[:, :3], masses / np.abs(masses).max()])
+            return basis @ np.linalg.lstsq(basis * root[:, None], by_bin * root)[0]
+
+        def misfits(values: np.ndarray) -> np.ndarray:
+            """Of constant shares and of cubic ones, in standard deviations of the deviance."""
+            counts = self._by_bin(np.searchsorted(np.quantile(values, np.linspace(0, 1, 21)[1:-1]), values))
+            fits = (
+                _smooth_fit(counts, self._totals, terms, np.full(len(counts), degree))[0]
+                for degree in (0, LEAST_DEGREE)
+            )
+            deviances = [_deviance(counts, shares * self._totals).sum() for shares in fits]
+            return (np.array(deviances) - counts.size) / np.sqrt(2 * counts.size)
+
+        centre = smoothed(self._bin_means(values))
+        spread = smoothed(self._bin_means(np.abs(values - centre[self._bin])))
+        if spread.min() <= 0 or (before := misfits(values))[0] < 3:
+            return None
+        factors = np.average(spread, weights=self._totals) / spread
+        shifts = np.average(centre, weights=self._totals) - centre * factors
+        drift = np.array([masses, shifts, factors])
+        after = misfits(without_drift(values[:, None], self._mass, {0: drift})[:, 0])
+        return drift if after[0] < before[0] / 5 + 2 and after[1] < max(before[1], 0) + 2 else None
 
     def fit(self) -> "SidebandNull":
         """A region's cells get more terms for as long as those explain its data better than a window."""
-        stretched = _stretched(self._mass)
-        # Outliers must not squeeze the other bins into a corner of the polynomials' range.
-        stretched = stretched.clip(*np.sort(stretched)[[EVENTS_A_BIN // 2, -EVENTS_A_BIN // 2]])
-        position = np.bincount(self._bin, stretched) / np.bincount(self._bin)
-        terms = legvander(
-            2 * (position - position[0]) / np.ptp(position) - 1, min(MOST_DEGREE, len(position) // 3)
-        )
-        members, degrees = self._regions.members, np.full(len(self.counts), LEAST_DEGREE)
+        terms, members, degrees = self._terms, self._regions.members, np.full(len(self.counts), LEAST_DEGREE)
         seen, by_chance = members @ self.counts, NEEDED_DEVIANCE - 2 * np.log(self._regions.prior)
         while True:
             null = SidebandNull(self.counts, terms, degrees, self._regions)
             fitted = members @ null.fitted.reshape(self.counts.shape)
             lowest = terms.shape[1] - (members * (terms.shape[1] - degrees)).max(axis=1).toarray()
             refitted = _smooth_fit(seen, fitted, terms, lowest + 2)[0] * fitted
-            gain = 2 * (seen * np.log(refitted / fitted) - refitted + fitted).sum(axis=1)
+            gain = _deviance(seen, fitted) - _deviance(seen, refitted)
             by_window = null.observed_z.reshape(len(gain), -1).max(axis=1) ** 2
             is_smooth = gain > np.maximum(by_chance, by_window)
             wanted = (
@@ -124,7 +194,7 @@ class SidebandScanner:
         assert excess.window
         return excess.cells[self._cell] & (excess.window[0] <= self._mass) & (self._mass < excess.window[1])
 
-    def background_in(self, excess: Excess, rows: np.ndarray) -> Spectra:
+    def background_in(self, excess: Excess) -> Spectra:
         """From the features of the events in the region's cells that lie next to the window, on each side."""
         assert excess.window
         first, end = np.searchsorted(self.edges, excess.window)
@@ -137,15 +207,18 @@ class SidebandScanner:
         for side in sides:
             chosen = side & excess.cells[self._cell]
             weight[chosen] = 1 / max(chosen.sum(), 1)
-        return Spectra.of(rows[weight > 0], weight[weight > 0] * excess.expected / (weight.sum() or 1))
+        return Spectra.of(self._rows[weight > 0], weight[weight > 0] * excess.expected / (weight.sum() or 1))
 
-    def redrawn_masses(self, random: np.random.Generator) -> np.ndarray:
-        """For pseudo-data: each event gets the mass of another, as the smooth fit of its cell has it."""
+    def pseudo_data(self, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Features and masses. Each event gets the mass of another, as the smooth fit of its cell has it."""
         fitted, totals = self.fit().fitted.reshape(self.counts.shape), self.counts.sum(axis=0)
         bins = np.empty_like(self._bin)
         for cell, shares in enumerate(fitted / fitted.sum(axis=1, keepdims=True)):
             bins[self._cell == cell] = random.choice(len(totals), self.counts[cell].sum(), p=shares)
-        return np.sort(self._mass)[(totals.cumsum() - totals)[bins] + random.integers(totals[bins])]
+        mass = np.sort(self._mass)[(totals.cumsum() - totals)[bins] + random.integers(totals[bins])]
+        return without_drift(
+            without_drift(self._rows, self._mass, self.drifts), mass, self.drifts, undo=True
+        ), mass
 
 
 class SidebandNull(FittedNull):
@@ -158,8 +231,13 @@ class SidebandNull(FittedNull):
             regions.members,
             counts.sum(axis=0),
         )
-        self._shares, inverse = _smooth_fit(counts, self._totals, terms, degrees)
-        self._fit = self._shares * self._totals
+        spectrum = self._totals.astype(np.float64)
+        for _ in range(SPECTRUM_ROUNDS):  # the cells are fitted one by one, but their shares must add up to 1
+            shapes, inverse = _smooth_fit(counts, spectrum, terms, degrees)
+            before, spectrum = spectrum, self._totals / shapes.sum(axis=0)
+            if (np.square(before / spectrum - 1) * self._totals).sum() < 0.5:
+                break
+        self._shares, self._fit = shapes / shapes.sum(axis=0), shapes * spectrum
         self.fitted = self._fit.ravel()
         # (cells, bins, bins): what each cell's fit leaves of a change in its counts
         self._left = np.eye(len(terms)) - self._fit[:, :, None] * (terms @ inverse @ terms.T)
@@ -202,6 +280,10 @@ class SidebandNull(FittedNull):
         return (
             self._members @ (weighed * response).sum(axis=2) - np.square(shared) @ (1 / self._totals)
         ).ravel()
+
+
+def _deviance(counts: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+    return 2 * kl_div(counts, fitted).sum(axis=1)
 
 
 def _smooth_fit(

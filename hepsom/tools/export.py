@@ -46,10 +46,21 @@ def jet_rows(
 
 
 def _in_region(rows: Rows, scan: "ScanResult") -> np.ndarray:
-    inside = (rows["rank"] == 0) & rows["preselected"] & np.isin(rows["node"], scan.nodes)
-    if scan.resonance and scan.window:
-        mass = rows[scan.resonance].astype(np.float64)
-        inside &= (scan.window[0] <= mass) & (mass < scan.window[1])
+    node, placement = rows["node"], rows.reader.placement
+    if scan.drifts and scan.resonance and placement:
+        from hepsom.stats.sidebands import without_drift
+
+        names = rows.reader.card.features.names
+        drifts = {names.index(name): np.array(drift) for name, drift in scan.drifts.items()}
+        moved = without_drift(
+            placement.units.of_columns(rows.features()), np.nan_to_num(rows[scan.resonance]), drifts
+        )
+        node = placement.locator.nearest(moved)[0]
+    inside = (rows["rank"] == 0) & rows["preselected"] & (bool(scan.limits) | np.isin(node, scan.nodes))
+    window = {scan.resonance: scan.window} if scan.resonance and scan.window else {}
+    for name, (low, high) in {**scan.limits, **window}.items():
+        values = rows[name].astype(np.float64)
+        inside &= (low is None or values >= low) & (high is None or values < high)
     return inside
 
 

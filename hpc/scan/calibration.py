@@ -6,19 +6,14 @@ One map serves all the trials of a line, and was trained on other events.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from hepsom import MapScan
-from hepsom.analysis.map_scan import DEFAULTS
-from hepsom.stats.histogram import Histogram
-from hepsom.stats.occupancy import FeatureScales, Occupancy, Spectra
-from hepsom.stats.scan import Scanner
 from hpc.pages import Rows
 
 LEVELS = (0.05, 0.01, 0.001)
-POOL, NAMES, PSEUDO_EXPERIMENTS = 2_000_000, ("mass", "momentum", "shape"), 200
+POOL, PSEUDO_EXPERIMENTS = 1_000_000, 200
 Weights = Callable[[np.random.Generator, np.ndarray], np.ndarray]
 
 
@@ -34,45 +29,6 @@ def other_rows(random: np.random.Generator, rows: int) -> np.ndarray:
     )
 
 
-@dataclass
-class Pool:
-    model: MapScan
-    rows: np.ndarray
-
-    def patch_of(self, rows: np.ndarray) -> np.ndarray:
-        return self.model._patch_of(self.model._units.of_columns(rows.T))
-
-    def shares(self, patch: np.ndarray, weight: np.ndarray | None = None) -> np.ndarray:
-        counts = np.bincount(patch, weight, len(self.model._patches.centres))
-        return counts / counts.sum()
-
-    @cached_property
-    def patch(self) -> np.ndarray:
-        return self.patch_of(self.rows)
-
-    @cached_property
-    def scales(self) -> FeatureScales:
-        units = self.model._units
-        return FeatureScales.of(NAMES, DEFAULTS.feature_scale, units.minimum, units.maximum)
-
-    @cached_property
-    def moved(self) -> list[list[np.ndarray]]:
-        """By feature, each row's patch after a step up and a step down in scale."""
-        steps = np.diag(self.scales.steps)
-        return [[self.patch_of(self.rows * (1 + sign * step)) for sign in (1, -1)] for step in steps]
-
-    def simulation(self, chosen: np.ndarray, weight: np.ndarray, systematics: bool) -> Occupancy:
-        patch, patches, varied = self.patch[chosen], len(self.model._patches.centres), {}
-        histogram = Histogram.fill(patch, patches, weight)
-        for name, moved, step in (
-            zip(NAMES, self.moved, self.scales.steps, strict=True) if systematics else ()
-        ):
-            up, down = (np.bincount(patch_of_row[chosen], weight, patches) for patch_of_row in moved)
-            varied[name] = self.scales.varied(histogram.expected, up, down, step)
-        scaled = self.model._units.of_columns(self.rows[chosen].T)
-        return Occupancy(histogram.with_variations(varied), Spectra.fill(scaled, weight, patch, patches))
-
-
 @dataclass(frozen=True)
 class Regime:
     words: str
@@ -84,17 +40,18 @@ class Regime:
     scale: Sequence[float] = (1, 1, 1)  # of the data's features
     tilt: Sequence[float] = (0, 0, 0)
     systematics: Sequence[bool] = (True, False)
+    trials_a_simulation: int = 1  # more where a simulation takes long to put on the map
 
 
 def log_normal(sigma: float) -> Weights:
     return lambda random, rows: random.lognormal(0, sigma, len(rows))
 
 
-WRONG = {"rows": 200_000, "systematics": (True,)}
+WRONG = {"rows": 200_000, "trials_a_simulation": 10, "systematics": (True,)}
 REGIMES = (
     Regime("10,000 unweighted rows"),
-    Regime("200,000 rows for 2,000 events", 200_000, 2000),
-    Regime("200,000 rows for 100,000 events", 200_000, 100_000),
+    Regime("200,000 rows for 2,000 events", 200_000, 2000, trials_a_simulation=25),
+    Regime("50,000 rows for 20,000 events", 50_000, 20_000),
     Regime("500 rows for 30,000 events", 500, 30_000),
     Regime("20% negative weights", weights=lambda random, rows: np.sign(random.random(len(rows)) - 0.2)),
     Regime("Log-normal weights, sigma 1", weights=log_normal(1)),
@@ -111,40 +68,34 @@ REGIMES = (
 )
 
 
-def p_values(regime: Regime, pools: Sequence[Pool], systematics: bool, trials: int) -> Iterator[float]:
-    (usual, other), (share, other_size), random = pools, regime.second, np.random.default_rng(1)
-    standard = (usual.rows - usual.rows.mean(axis=0)) / usual.rows.std(axis=0)
-    patch = usual.patch if set(regime.scale) == {1} else usual.patch_of(usual.rows * regime.scale)
-    truth = (1 - share) * usual.shares(patch, 1 + standard @ regime.tilt) + share * other.shares(other.patch)
+def p_values(regime: Regime, model: MapScan, trials: int) -> Iterator[float]:
+    (share, other_size), random = regime.second, np.random.default_rng(1)
+    usual, other = usual_rows(random, POOL), other_rows(random, POOL // 10)
+    standard = (usual - usual.mean(axis=0)) / usual.std(axis=0)
+    truth = np.concatenate([usual * regime.scale, other])
+    bins = model._views.bins_of(model._patch_of(model._units.of_columns(truth.T)), list(truth.T))
+    rates = np.append(
+        (1 - share) * (1 + standard @ regime.tilt) / len(usual), np.full(len(other), share / len(other))
+    )
+    # Rows that share their bin in every view are drawn together.
+    kinds, kind = np.unique(np.ravel_multi_index(bins, model._views.bins), return_inverse=True)
+    bins, rates = list(np.unravel_index(kinds, model._views.bins)), np.bincount(kind, rates * regime.events)
     preference = np.exp(regime.oversampling * standard[:, 1].clip(max=8))
     passed = np.cumsum(preference) / preference.sum()
-    for _ in range(trials):
-        chosen = np.searchsorted(passed[:-1], np.sort(random.random(regime.rows)))
-        weight = regime.weights(random, chosen) / preference[chosen]
-        weight *= (1 - share) * regime.events / weight.sum()
-        backgrounds = {"usual": usual.simulation(chosen, weight, systematics)}
-        if share:
-            weight = np.full(other_size, share * regime.events / other_size)
-            chosen = random.integers(len(other.rows), size=other_size)
-            backgrounds["other"] = other.simulation(chosen, weight, systematics)
-        scanner = Scanner(
-            usual.model._patches.centres,
-            backgrounds,
-            dict.fromkeys(backgrounds, 0.1 * systematics),
-            NAMES,
-            tilt=DEFAULTS.tilt * systematics,
-            is_known=not systematics,
-            max_cells=DEFAULTS.max_cells,
-        )
-        yield global_p(scanner, random.poisson(regime.events * truth), random)
-
-
-def global_p(scanner: Scanner, by_patch: np.ndarray, random: np.random.Generator) -> float:
-    """As `Scanner.scan` has it, without the description of the region."""
-    counts = np.bincount(scanner.cell_of_patch, by_patch)
-    null = scanner.fit(counts)
-    evidence = null.evidence(null.z((counts - null.fitted)[:, None]))[0]
-    return null.significance(evidence, PSEUDO_EXPERIMENTS, random).global_p
+    for trial in range(trials):
+        if not trial % regime.trials_a_simulation:
+            chosen = np.searchsorted(passed[:-1], np.sort(random.random(regime.rows)))
+            weight = regime.weights(random, chosen) / preference[chosen]
+            simulation = {"usual": (usual[chosen], weight * (1 - share) * regime.events / weight.sum())}
+            if share:
+                weight = np.full(other_size, share * regime.events / other_size)
+                simulation["other"] = random.choice(other, other_size), weight
+            scanners = model._scanners_of(simulation, is_weighted=True)
+        counts = random.poisson(rates)
+        by_bin = [np.bincount(own, counts, size) for own, size in zip(bins, model._views.bins, strict=True)]
+        yield scanners.scan(
+            scanners.in_cells(by_bin), PSEUDO_EXPERIMENTS, random
+        ).excess.significance.global_p
 
 
 def false_alarms(values: Iterator[float]) -> list[str]:
@@ -153,11 +104,9 @@ def false_alarms(values: Iterator[float]) -> list[str]:
 
 
 def tables(trials: int, only: Sequence[int] = ()) -> Rows:
-    random = np.random.default_rng(0)
-    model = MapScan((20, 20)).fit(usual_rows(random, 50_000))
-    pools = Pool(model, usual_rows(random, POOL)), Pool(model, other_rows(random, POOL // 10))
+    model = MapScan((20, 20)).fit(usual_rows(np.random.default_rng(0), 250_000))
     yield ["Simulation", "Systematics", "Trials", *(f"p < {level:g}, %" for level in LEVELS)]
     for regime in [REGIMES[index] for index in only] or REGIMES:
         for systematics in regime.systematics:
-            alarms = false_alarms(p_values(regime, pools, systematics, trials))
+            alarms = false_alarms(p_values(regime, model.set_params(systematics=systematics), trials))
             yield [regime.words, "on" if systematics else "off", *alarms]

@@ -41,6 +41,7 @@ def test_a_peak_is_found_marked_and_described(model):
     assert result.global_z > 3
     assert result.observed == result.in_region.sum() == sum(result.features[0].data)
     assert result.features[0].name == "mass"
+    assert 115 < result.limits["mass"][0] < 125 < result.limits["mass"][1] < 135
     assert result.features[0].of_excess.value == pytest.approx(125, abs=4)
     assert result.global_p == model.test(data.to_numpy()).global_p
 

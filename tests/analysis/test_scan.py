@@ -75,6 +75,14 @@ def test_the_command_finds_a_bump_says_what_it_is_and_reports_it(run):
     assert "in_region" not in open_run(folder.root).jets("seen")
 
 
+def test_a_peak_in_one_feature_is_marked_by_its_limits(run):
+    jets = normal_table(10_000, seed=5)
+    jets.columns["y"][:300] = np.random.default_rng(0).normal(0.5, 0.03, 300)
+    result = scan(run[0], with_data(*run, jets))
+    assert 0.3 < result.limits["y"][0] < 0.5 < result.limits["y"][1] < 0.7
+    assert open_run(run[0].root).jets("seen")["in_region"].sum() == result.observed
+
+
 def test_an_injection_leaves_the_data_alone_unless_they_are_named(run):
     folder, card = run[0], with_data(*run, normal_table(10_000, seed=5))
     assert scan(folder, card, injected={"odd": 100}).data is None
@@ -138,7 +146,7 @@ def test_an_injected_signal_is_found_at_the_size_that_the_power_promises(tmp_pat
     plain = scan(folder, card)
     power = plain.power["signal"]
     assert plain.global_p > 0.01
-    assert power.found[0].value == pytest.approx(0.05, abs=0.04)
+    assert power.found[0].value < 0.07
     assert [note.split(",")[0] for note in plain.notes] == ["qcd has no preselected event"]
     injected = scan(folder, card, injected={"tw_hbb": 3 * power.events_for_half})
     assert injected.global_p < 0.01

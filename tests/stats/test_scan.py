@@ -16,7 +16,9 @@ CENTRES = (np.arange(PATCHES)[:, None] + 0.5) / PATCHES
 
 def occupancy(x, weight):
     patch = (x * PATCHES).astype(int)
-    return Occupancy(Histogram.fill(patch, PATCHES, weight), Spectra.fill(x[:, None], weight, patch, PATCHES))
+    return Occupancy(
+        Histogram.fill(patch, PATCHES, weight), *Spectra.fill(x[:, None], weight, [patch], [PATCHES])
+    )
 
 
 def scanner_of(backgrounds, is_known=True):
