@@ -24,6 +24,7 @@ FREE = 100  # a relative error that leaves a rate to the data
 # to add up to it, and the p-value then hardly depends on which.
 TOTAL_ERRORS = 3
 BEND_ERRORS = 2  # of the simulation, beyond which up and down are taken to be truly unlike
+LARGEST_CHANGE = 0.3  # relative, whose square counts. A larger one is as likely to be a signal.
 # Weights near a patch count as lighter than their sample's only on so many effective events, with a margin.
 NEARBY_EVENTS, NEARBY_MARGIN = 200, 4
 
@@ -174,6 +175,29 @@ class Scanner:
     def background_in(self, excess: Excess) -> Spectra:
         return self._spectra.summed((excess.cells * excess.fitted / self.expected)[self.cell_of_patch])
 
+    def events_for(self, usual: np.ndarray, shares: np.ndarray, sigmas: np.ndarray) -> np.ndarray:
+        """How many events, spread so over the cells, raise the best region's z to each of `sigmas`."""
+        events, best = [0.0], [0.0]
+        count = 1 / np.sqrt((shares**2 / (usual + self._usual_variance)).sum())
+        while best[-1] < sigmas.max() and events[-1] < 10 * usual.sum() + 100:
+            counts = usual + count * shares
+            null = self.fit(counts)
+            events.append(count)
+            best.append(max(null.z((counts - null.fitted)[:, None]).max(), best[-1] + 1e-9))
+            count *= 3
+        return np.interp(sigmas, best, events)
+
+    def power(self, rates: np.ndarray, threshold: float, trials: int, random: np.random.Generator) -> float:
+        """The share of pseudo-experiments with these `rates` whose evidence passes the `threshold`."""
+        null, passed = self.fit(rates), 0
+        for size in null.batches(trials):
+            noise = random.poisson(rates[:, None], (len(rates), size)) - rates[:, None]
+            residuals = (rates - null.fitted)[:, None] + null.residuals(
+                noise + null.noise @ null.normals(size, random)
+            )
+            passed += int(np.sum(null.evidence(null.z(residuals)) > threshold))
+        return passed / trials
+
     def plausible_rates(self, random: np.random.Generator) -> np.ndarray:
         """Of a world that differs from the simulation as much as its errors allow."""
         shift = self._shifts[:, :-1] @ random.standard_normal(len(self._nuisances))
@@ -224,21 +248,6 @@ class SimulatedNull(FittedNull):
         evidence = [self.evidence(self.null_z(size, random)) for size in self.batches(round(40 / p))]
         return float(np.quantile(np.concatenate(evidence), 1 - p))
 
-    def events_for(self, shares: np.ndarray, sigmas: np.ndarray) -> np.ndarray:
-        """How many events, spread so over the cells, raise the best region's z to each of `sigmas`."""
-        events = np.append(0, np.geomspace(0.1, 10 * self.fitted.sum() + 100, 100))
-        best = self.z(self.residuals(np.outer(shares, events))).max(axis=0)
-        return np.interp(sigmas, np.maximum.accumulate(best), events) * (sigmas > 0)
-
-    def power(self, signal: np.ndarray, threshold: float, trials: int, random: np.random.Generator) -> float:
-        """The share of pseudo-experiments with this signal that pass the `threshold`."""
-        passed = 0
-        for size in self.batches(trials):
-            counts = random.poisson((self.fitted + signal)[:, None], (len(signal), size))
-            changes = counts - self.fitted[:, None] + self.noise @ self.normals(size, random)
-            passed += int(np.sum(self.evidence(self.z(self.residuals(changes))) > threshold))
-        return passed / trials
-
 
 def _event_weights(sample: Histogram, by_nearness: np.ndarray) -> np.ndarray:
     """By patch, the weight to allow for an event of this sample: sum of w^2 / sum of w.
@@ -265,7 +274,7 @@ def _covariance(sample: Histogram, least_overlap: np.ndarray) -> sparse.csr_arra
 def _second_order(expected: np.ndarray, shift: np.ndarray) -> np.ndarray:
     """One more nuisance, for the products of the others, which a linear `shift` leaves out."""
     change = shift / expected - shift.sum() / expected.sum()
-    return expected * change.clip(-1, 1) ** 2
+    return expected * change.clip(-LARGEST_CHANGE, LARGEST_CHANGE) ** 2
 
 
 def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:

@@ -185,14 +185,18 @@ class Scanners:
         random: np.random.Generator,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Numbers of events like `signal`, and how often each is found by the view that suits it best."""
-        nulls = {view: own.fit(counts[view]) for view, own in self.by_view.items()}
-        events = {view: null.events_for(shares_of(signal[view]), sigmas) for view, null in nulls.items()}
+        usual = {view: own.scale(counts[view]) * own.expected for view, own in self.by_view.items()}
+        events = {
+            view: own.events_for(usual[view], shares_of(signal[view]), sigmas)
+            for view, own in self.by_view.items()
+        }
         view = min(events, key=lambda view: np.interp(4, sigmas, events[view]))
-        null, shares = nulls[view], shares_of(signal[view])
-        threshold = null.threshold(LEVEL * self.shares[view], random)
-        return events[view], np.array(
-            [null.power(count * shares, threshold, trials, random) for count in events[view]]
-        )
+        scanner, shares = self.by_view[view], shares_of(signal[view])
+        threshold = scanner.fit(usual[view]).threshold(LEVEL * self.shares[view], random)
+        found = [
+            scanner.power(usual[view] + count * shares, threshold, trials, random) for count in events[view]
+        ]
+        return events[view], np.array(found)
 
 
 class Finding(NamedTuple):
@@ -207,7 +211,8 @@ def _joint_log_p(log_p: np.ndarray, shares: np.ndarray) -> float:
     """The Cauchy combination. It is exact for independent tests, and for identical ones."""
     if log_p.min() < -20:
         return -float(logsumexp(-log_p, b=shares))
-    return math.log(math.atan2(1, shares @ (1 / np.tan(np.pi * np.exp(log_p)))) / math.pi)
+    p = np.exp(log_p).clip(max=1 - LEVEL)  # or a view with no excess at all would cancel another's
+    return math.log(math.atan2(1, shares @ (1 / np.tan(np.pi * p))) / math.pi)
 
 
 def shares_of(events: np.ndarray) -> np.ndarray:
