@@ -11,6 +11,7 @@ CARD = """
 base = "quick"
 generation = { multiparton_interactions = false, part_events = 300 }
 map = { shape = [8, 9], epochs = 8 }
+likelihood = { compare = ["supervised_map"], shape = [8, 9], folds = 2, luminosities = [] }
 preselection = { lepton_pt = 100, met = 50 }
 
 [samples]

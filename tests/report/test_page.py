@@ -29,7 +29,7 @@ OFFLINE = ("gpu", "quic", "background-networking", "component-update", "sync")
 SETTINGS = [
     "map.shape=[14, 16]",
     "map.epochs=12",
-    "likelihood={shape=[12, 12], luminosities=[300]}",
+    "likelihood={shape=[12, 12], folds=2, luminosities=[300]}",
     "scan.pseudo_experiments=200",
     f"samples.tw_hbb.label='{LABEL}'",
 ]

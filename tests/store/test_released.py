@@ -25,7 +25,7 @@ def test_its_jets_map_and_results_open():
 def test_its_report_can_be_written_and_a_new_analysis_gives_the_stored_yields(tmp_path):
     folder = Folder.at(shutil.copytree(RELEASED, tmp_path / "run"))
     assert "22.1 ± 8.9" in write_report(folder).read_text(encoding="utf-8")
-    again = analyse(folder, folder.read_card())
+    again = analyse(folder, folder.read_card().with_overrides(["likelihood.compare=[]"]))
     for name, region in open_run(RELEASED).results.regions.items():
         for role in ("signal", "background"):
             ours, stored = (getattr(it.expected, role) for it in (again.regions[name], region))
