@@ -97,7 +97,7 @@ class Analyser:
         trained, jets, first = self._first_pass(counting=not counted, fitting=fitting)
         binned = {name: own for name, own in self._samples(first).items() if self._is_binned(name)}
         data, no_data = fitted_data(card, binned)
-        if unblind and no_data:
+        if unblind and no_data and (fitting or not self._has_data):
             raise ConfigError(f"cannot unblind: {no_data}")
         with threadpool_limits(1):  # the last digits depend on the order of sums
             if counted:

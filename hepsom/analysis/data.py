@@ -45,7 +45,29 @@ def fitted_data(card: Card, stored: Mapping[str, Yields]) -> tuple[list[str], st
                 f"the events of {name} have weights from {least:g} to {most:g}, and data count whole. "
                 "If they are real, ingest them with `--weight none`"
             )
+        backgrounds = [stored[other] for other in card.with_role("background") if other in stored]
+        if difference := difference_in_kind(stored[name], backgrounds):
+            return [], difference
     return names, None
+
+
+def difference_in_kind(data: Yields, backgrounds: Sequence[Yields]) -> str | None:
+    """Why the backgrounds cannot predict these data. A table's columns are taken at their word."""
+
+    def kind(sample: Yields) -> str:
+        jets = "an experiment's own" if sample.manifest.provenance.get("kind") == "NanoAOD" else "hepsom's"
+        tags = "the card's tagger" if sample.layout.uses_tagger else "its files' scores"
+        return f"{jets} jets, with tags from {tags}"
+
+    for background in backgrounds:
+        is_table = any(own.manifest.provenance.get("kind") == "table" for own in (data, background))
+        if not is_table and kind(data) != kind(background):
+            return (
+                f"sample {data.manifest.sample!r} has {kind(data)}, but {background.manifest.sample!r} has "
+                f"{kind(background)}. That difference would pass for an excess: ingest a background of the "
+                "data's kind"
+            )
+    return None
 
 
 def data_rows(batch: Batch) -> Rows:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from hepsom.analysis.data import difference_in_kind
 from hepsom.analysis.excess import feature_limits, feature_shifts, nuisance_pulls
 from hepsom.analysis.map import TrainedMap, TrainingFill, TrainingJets, training_streams
 from hepsom.analysis.rows import Batch, Reader, Rows
@@ -133,8 +134,8 @@ class Search:
         empty = self._empty_backgrounds()
         samples, training = self._read_for_simulation(empty)
         background, signals = _mixture(samples, "background"), self._signals(samples)
-        if data:
-            _check_same_kind(samples[data], [own for own, _ in background])
+        if data and (difference := difference_in_kind(samples[data], [own for own, _ in background])):
+            raise ConfigError(f"{difference}, or use scan.resonance")
         scanners = self._scanners(samples, background, samples[data].held_out if data else 1)
         of_map = scanners.of_map
         if not data and (predicted := of_map.expected.sum()) > MOST_EVENTS:
@@ -435,24 +436,6 @@ class Search:
 
 def _all_signals(card: Card) -> str:
     return ALL_SIGNALS if SIGNAL in card.samples and card.with_role("signal") != [SIGNAL] else SIGNAL
-
-
-def _check_same_kind(data: Yields, backgrounds: Sequence[Yields]) -> None:
-    """A table's columns are taken at their word."""
-
-    def kind(sample: Yields) -> str:
-        jets = "an experiment's own" if sample.manifest.provenance.get("kind") == "NanoAOD" else "hepsom's"
-        tags = "the card's tagger" if sample.layout.uses_tagger else "its files' scores"
-        return f"{jets} jets, with tags from {tags}"
-
-    for background in backgrounds:
-        is_table = any(own.manifest.provenance.get("kind") == "table" for own in (data, background))
-        if not is_table and kind(data) != kind(background):
-            raise ConfigError(
-                f"sample {data.manifest.sample!r} has {kind(data)}, but {background.manifest.sample!r} has "
-                f"{kind(background)}. That difference would pass for an excess: ingest a background of the "
-                "data's kind, or use scan.resonance"
-            )
 
 
 def _scaled_features(rows: Rows) -> np.ndarray:

@@ -233,7 +233,9 @@ def test_a_scale_uncertainty_moves_events_through_cuts_and_between_bins(tmp_path
 
 @pytest.mark.parametrize("placeholder", [-9999, 9.97e36])
 def test_a_few_placeholders_change_little(tmp_path, placeholder):
-    folder, card = table_folder(tmp_path, "likelihood.compare=['supervised_map', 'k_means']", "likelihood.folds=2")
+    folder, card = table_folder(
+        tmp_path, "likelihood.compare=['supervised_map', 'k_means']", "likelihood.folds=2"
+    )
     clean, jets = analyse(folder, card).likelihood.methods, normal_table(40_000, seed=0)
     jets.columns["x"][::2000] = placeholder
     store(folder, card, "usual", jets, generated=40_000, cross_section=10)
