@@ -8,7 +8,7 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 PATCHES_A_CELL, MOST_PATCHES = 4, 1500
-RESOLUTION = 0.005  # of a feature's range: cells that are closer would only add to the places tried
+RESOLUTION = 1 / 150  # of a feature's range: cells that are closer would only add to the places tried
 CORE = 8  # no region grows from a cell that is in the innermost eighth of another of its size
 
 

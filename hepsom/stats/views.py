@@ -153,6 +153,7 @@ class Scanners:
         views, shares = list(excesses), np.array([self.shares[view] for view in excesses])
         log_p = log_ndtr([-excess.significance.global_z for excess in excesses.values()])
         view, joint = views[int((log_p - np.log(shares)).argmin())], _joint_log_p(log_p, shares)
+        joint = max(joint, log_ndtr(-excesses[view].z))  # many weak regions must not outdo the best one alone
         significance = excesses[view].significance._replace(
             global_p=max(math.exp(joint), 1e-300),
             global_z=-float(ndtri_exp(joint)),
