@@ -93,6 +93,8 @@ class Analyser:
     def analyse(self, counted: Results | None = None, *, unblind: bool = False) -> Results:
         """`counted` are earlier results of which all but the likelihood still holds."""
         card, likelihoods = self.card, self._likelihoods
+        if not self._in_process:
+            self.cluster.start()
         fitting = card.likelihood.enabled and bool(card.hypotheses and card.with_role("background"))
         trained, jets, first = self._first_pass(counting=not counted, fitting=fitting)
         binned = {name: own for name, own in self._samples(first).items() if self._is_binned(name)}

@@ -83,6 +83,10 @@ class Cluster:
         watch.await_workers(1)
         return client
 
+    def start(self) -> None:
+        """Ask for the workers now, so that they come up while this process does other things."""
+        _ = self._started
+
     def run(self, plans: Sequence[Plan], in_process: bool = False) -> None:
         """Run the plans' tasks, interleaved, and finish each as it ends. `in_process` starts no worker."""
         if in_process:

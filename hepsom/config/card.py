@@ -139,6 +139,7 @@ class Card(Section):
             "likelihood.extra_features": self.likelihood.extra_features,
             "likelihood.cuts": [cut.variable for cut in self.likelihood.comparisons],
             "systematics.scales": list(self.systematics.scales),
+            "scan.resonance": [self.scan.resonance] if self.scan.resonance else [],
             "systematics.sources": [name for source in self.systematics.sources for name in source.columns],
             **regions,
         }

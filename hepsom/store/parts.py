@@ -5,6 +5,7 @@ One file a part keeps within inode quotas, has one writer, and cannot lose a chu
 
 import hashlib
 import io
+import struct
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -22,6 +23,7 @@ from hepsom.store.manifest import PartRecord, Tally
 
 PART_FORMAT = 1
 CHECKSUM_LENGTH = 64
+LENGTHS_IN_HEADER = 26  # of a zip member; its name, its extra field and its bytes follow them
 CHUNK_ROWS = 100_000
 
 
@@ -57,7 +59,7 @@ def read_part(root: Path, file: str) -> tuple[Jets, PartRecord]:
     """A whole part, verified. Raises StoreError if it is missing or damaged."""
     content = sealed_bytes(path := root / file)
     with zipfile.ZipFile(io.BytesIO(content)) as zipped:
-        members = {name: cpu.Buffer.from_bytes(zipped.read(name)) for name in zipped.namelist()}
+        members = {member.filename: _stored_bytes(content, member) for member in zipped.infolist()}
     group = zarr.open_group(MemoryStore(members), mode="r", zarr_format=3)  # type: ignore[arg-type]
     if group.attrs["format"] != PART_FORMAT:
         raise StoreError(f"the part {path} has format {group.attrs['format']}; upgrade hepsom")
@@ -75,6 +77,13 @@ def find_part(root: Path, file: str) -> tuple[Jets, PartRecord] | None:
         return read_part(root, file)
     except StoreError:
         return None
+
+
+def _stored_bytes(archive: bytes, member: zipfile.ZipInfo) -> Buffer:
+    """With no copy and no CRC: members are not compressed, and the seal has covered them."""
+    name_length, extra_length = struct.unpack_from("<HH", archive, member.header_offset + LENGTHS_IN_HEADER)
+    start = member.header_offset + LENGTHS_IN_HEADER + 4 + name_length + extra_length
+    return cpu.Buffer.from_bytes(memoryview(archive)[start : start + member.file_size])
 
 
 def _seal(body: bytes | memoryview) -> bytes:

@@ -20,7 +20,8 @@ import numpy as np
 
 import hepsom
 from hepsom.stats.histogram import Histogram
-from hepsom.stats.likelihood import Fit, Templates
+from hepsom.stats.likelihood import Fit
+from hepsom.stats.templates import Templates
 from hepsom.store.folder import Folder
 from hpc.pages import markdown
 
@@ -114,7 +115,7 @@ def fit_seconds(samples: int) -> float:
             {n: histogram.expected * (1 + x) for n, x in shifts.items()}
         )
     started = time.perf_counter()
-    fit = Fit(Templates(histograms, {"0"}, dict.fromkeys(histograms, 0.1)), systematics=True)
+    fit = Fit(Templates(histograms, {"0"}, dict.fromkeys(histograms, 0.1)))
     fit.significance(), fit.limits()
     return time.perf_counter() - started
 
@@ -124,12 +125,14 @@ if __name__ == "__main__":
     parser.add_argument("other", type=Path)
     parser.add_argument("new_dir", type=Path, help="its store is reused if it has one")
     parser.add_argument("--rows", type=int, default=40_000_000)
+    parser.add_argument("--methods", choices=METHODS, nargs="+", default=list(METHODS))
     options = parser.parse_args()
     other, home = options.other.absolute(), options.new_dir.absolute()
     if not home.exists():
         store(other, home, options.rows)
     table = [["Methods", "Version", "Workers", "Seconds", "Speed-up", "Driver, MB", "Z"]]
-    for label, setting in METHODS.items():
+    for label in options.methods:
+        setting = METHODS[label]
         runs = {"other": analysed(other, home, setting, 2)}
         runs |= {workers: analysed(HERE, home, setting, workers) for workers in (1, 2)}
         for key, (seconds, memory, z) in runs.items():
@@ -138,8 +141,8 @@ if __name__ == "__main__":
                 [label, *who, round(seconds, 1), f"{runs['other'][0] / seconds:.1f}", round(memory), z]
             )
         print(markdown(table), flush=True)
-    seconds, memory, _ = analysed(HERE, home, METHODS["All five"], 2, copies=2.5)
-    print(f"2.5 times the rows, five methods and training: {seconds:.0f} s, {memory:.0f} MB in the driver")
+    seconds, memory, _ = analysed(HERE, home, setting, 2, copies=2.5)
+    print(f"2.5 times the rows, with training: {seconds:.0f} s, {memory:.0f} MB in the driver")
     fit_seconds(2)  # loads pyhf
     print(
         *(f"A fit of {samples} samples: {fit_seconds(samples):.2f} s" for samples in (10, 100, 300)), sep="\n"

@@ -8,7 +8,6 @@ import hepsom
 from hepsom.config.card import Card
 from hepsom.report.findings import Findings
 from hepsom.report.likelihood import METHOD_NAMES, luminosities
-from hepsom.report.scan import label
 from hepsom.report.table import with_error
 from hepsom.results.analysis import MethodResult, Results
 from hepsom.results.estimates import Estimate, scaled
@@ -33,13 +32,7 @@ MAPS = {
     "Cosine": ("map.metric=cosine",),
     "Mahalanobis": ("map.metric=mahalanobis",),
 }
-INJECTED = {"wx_cc": 4000}
-PICTURES = {
-    "likelihood_maps": "likelihood_maps",
-    "likelihood_reach": "reach",
-    "scan": "scan",
-    "scan_power_curves": "power",
-}
+PICTURES = {"likelihood_maps": "likelihood_maps", "likelihood_reach": "reach"}
 
 
 @dataclass(frozen=True)
@@ -98,25 +91,18 @@ def paper(bench: Bench) -> dict[str, Rows]:
 
 
 def reach(bench: Bench) -> dict[str, Rows]:
-    results, scans = [], []
+    results = []
     for seed in SEEDS:
         results.append(bench.analysed(seed))
-        scans.append(hepsom.scan(bench.folder.root, inject=INJECTED).scan)
         if seed == SEEDS[0]:
+            hepsom.report(bench.folder.root)
             copy_pictures(bench.folder, PICTURES)
     first = results[0]
-    scores: Rows = [["Signal", "Score", "AUC", "Significance improvement"]]
-    for name, by_method in scans[0].anomaly_scores.items():
-        for method in by_method:
-            each = [one.anomaly_scores[name][method] for one in scans]
-            numbers = over_seeds(each, lambda one: one.auc, 3), over_seeds(each, lambda one: one.improvement)
-            scores.append([label(first, name), METHOD_NAMES[method], *numbers])
     by_luminosity = luminosities(Findings(first))
     return {
         "reach_yields": yields_table(first),
         "reach_methods": methods_table(results),
-        "reach_luminosities": [row[:5] for row in (by_luminosity.headings, *by_luminosity.rows)],
-        "anomaly_scores": scores,
+        "reach_luminosities": [row[:7] for row in (by_luminosity.headings, *by_luminosity.rows)],
     }
 
 
@@ -148,35 +134,15 @@ def yields_table(results: Results) -> Rows:
 
 
 def maps(bench: Bench) -> dict[str, Rows]:
-    rows: Rows = [
-        [
-            "Map",
-            "Nodes",
-            "Topographic error, %",
-            "Gain in S/sqrt(B)",
-            "Anomaly AUC, t -> cH",
-            "Events to find t -> cH",
-            "Events to find X -> cc",
-        ]
-    ]
+    rows: Rows = [["Map", "Nodes", "Topographic error, %", "Gain in S/sqrt(B)"]]
     for name, overrides in MAPS.items():
-        results, scans = [], []
-        for seed in SEEDS[:3]:
-            results.append(
-                bench.analysed(
-                    seed, *overrides, *ALONE, "likelihood.method=map", "scan.pseudo_experiments=2000"
-                )
-            )
-            scans.append(hepsom.scan(bench.folder.root).scan)
+        results = [bench.analysed(seed, *overrides, *ALONE, "likelihood.method=map") for seed in SEEDS[:3]]
         rows.append(
             [
                 name,
                 over_seeds(results, lambda one: len(one.map.u_matrix) - len(one.map.unborn_nodes), 0),
                 over_seeds(results, lambda one: 100 * one.map.topographic_error[-1], 1),
                 over_seeds(results, lambda one: headline(one).gain),
-                over_seeds(scans, lambda one: one.anomaly_scores["signal"]["map"].auc),
-                over_seeds(scans, lambda one: round(one.power["signal"].events_for_half, -2), 0),
-                over_seeds(scans, lambda one: round(one.power["wx_cc"].events_for_half, -2), 0),
             ]
         )
     return {"maps": rows}

@@ -23,6 +23,13 @@ from hepsom.cluster.worker.node import ONE_THREAD, scratch_folder
 from hepsom.errors import ClusterError
 from hepsom.work import Outcome
 
+# Otherwise glibc hands each large array back to the kernel, which must clear its pages again for the next.
+KEEP_MEMORY = {
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**28),
+    "MALLOC_ARENA_MAX": "1",
+}
+
 # A child that keeps more than this share of a worker's memory between tasks is replaced.
 KEPT_MEMORY_SHARE = 0.6
 
@@ -48,7 +55,7 @@ class TaskProcess:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                env=os.environ | ONE_THREAD | {"TMPDIR": folder},
+                env=os.environ | KEEP_MEMORY | ONE_THREAD | {"TMPDIR": folder},
                 start_new_session=True,  # one process group, with the programs that tasks start
             )
         self._cleanup = Cleanup('kill -s KILL -- "-$1"; rm -rf -- "$2"', self._child.pid, folder)
