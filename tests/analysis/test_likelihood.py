@@ -104,12 +104,14 @@ def test_no_event_trains_its_own_ranking_and_every_event_counts(folder):
     assert ratios[1] + ratios[2] == pytest.approx(5)
 
 
-def test_the_default_method_does_not_lose_to_the_cuts(original):
-    results = original[1]
-    ours = results.likelihood.methods["map"].statistical.significance.value
-    assert ours >= max(
-        region.expected.significances[0].statistical.value or 0 for region in results.regions.values()
+def test_the_default_method_keeps_what_cuts_on_a_variable_outside_the_map_gain(tmp_path):
+    folder, card = table_folder(tmp_path, 'features.names=["y"]', 'analysis.regions.far=["x > 1"]')
+    results = analyse(folder, card)
+    ours, cuts = (
+        results.likelihood.methods["map"].statistical,
+        results.regions["far"].expected.significances[0],
     )
+    assert ours.significance.value >= cuts.statistical.value
 
 
 def test_a_background_with_no_event_is_named_in_the_headline(original):
