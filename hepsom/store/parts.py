@@ -60,7 +60,7 @@ def read_part(root: Path, file: str) -> tuple[Jets, PartRecord]:
     content = sealed_bytes(path := root / file)
     with zipfile.ZipFile(io.BytesIO(content)) as zipped:
         members = {member.filename: _stored_bytes(content, member) for member in zipped.infolist()}
-    group = zarr.open_group(MemoryStore(members), mode="r", zarr_format=3)  # type: ignore[arg-type]
+    group = zarr.open_group(MemoryStore(members), mode="r", zarr_format=3)
     if group.attrs["format"] != PART_FORMAT:
         raise StoreError(f"the part {path} has format {group.attrs['format']}; upgrade hepsom")
     subjets = _read_table(group, "subjets") if "subjets/zarr.json" in members else {}
