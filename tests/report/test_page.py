@@ -139,7 +139,7 @@ def test_a_browser_shows_every_figure_on_a_narrow_screen(reported):
         page.on("console", lambda message: complaints.append(message.text))
         page.goto(reported[0].report_file.as_uri())
         assert page.evaluate("[...document.images].filter(image => image.naturalWidth > 500).length") == len(
-            FIGURES
+            without_data(FIGURES)
         )
         assert page.evaluate("document.documentElement.scrollWidth") <= 420
         assert not complaints
