@@ -85,8 +85,8 @@ class Likelihoods:
         binnings = {
             _key(number, method): Binning(own.bin_of, own.bins)
             for number, by_method in self._ranked.items()
-            for method, own in by_method.items()
             if is_data or replaced in self._fitted(number)
+            for method, own in by_method.items()
         }
         tagging = self._splits[replaced].tagging if replaced in self._splits else self.card.tagging
         return [partial(_fill_templates, tagging, binnings)] if binnings else []

@@ -40,7 +40,9 @@ def variations(card: Card) -> dict[str, Variation]:
             for rate, size in sizes.tagging
         },
         HEAVY_FLAVOUR: Variation(sizes.heavy_flavour, _is_truth_tagged_background, reweight=_two_true_b),
-        "luminosity": Variation(sizes.luminosity, _is_expected, reweight=_rate),
+        "luminosity": Variation(
+            bool(sizes.luminosity), _is_expected, reweight=partial(_rate, sizes.luminosity)
+        ),
         **{
             f"scale_{name}": Variation(size, partial(_has, name), change=partial(_scale, name))
             for name, size in sizes.scales.items()
@@ -58,7 +60,7 @@ def _of_source(source: Source) -> Variation:
     if source.variables:
         return Variation(1, applies, change=partial(_scale_and_shift, source), nuisance=source.name)
     if source.rate:
-        return Variation(1, applies, reweight=partial(_own_rate, source.rate), nuisance=source.name)
+        return Variation(1, applies, reweight=partial(_rate, source.rate), nuisance=source.name)
     return Variation(1, applies, reweight=partial(_from_column, source), nuisance=source.name)
 
 
@@ -72,11 +74,7 @@ def _is_chosen(source: Source, rows: Rows) -> bool:
     return is_chosen
 
 
-def _rate(rows: Rows, shift: float) -> np.ndarray:
-    return _own_rate(abs(shift), rows, np.sign(shift))
-
-
-def _own_rate(change: float, rows: Rows, sigma: float) -> np.ndarray:
+def _rate(change: float, rows: Rows, sigma: float) -> np.ndarray:
     return np.full(rows.size, (1 + change) ** sigma)
 
 

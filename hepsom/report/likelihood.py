@@ -33,7 +33,7 @@ def sentences(findings: Findings) -> list[str]:
     if not (fit := fitted(results)):
         return [f"Likelihood: no result, because {results.likelihood.reason}."]
     ours = fit.methods[fit.method]
-    shown = [with_error(cell) for cell in _cells(ours)]
+    shown = [with_error(cell) for cell in sensitivity_cells(ours)]
     said = [
         f"Likelihood in {len(ours.bins)} bins of the {METHOD_NAMES[fit.method]}: {shown[0]} sigma, "
         f"{shown[1]} with systematics, and {shown[2]} with the MC statistics as well. "
@@ -85,7 +85,7 @@ def methods(findings: Findings) -> Table:
         numbers = [
             ours.signal_over_root_background,
             ours.gain,
-            *_cells(ours),
+            *sensitivity_cells(ours),
         ]
         cells = [Estimate(reason=ours.reason)] * len(numbers) if ours.reason else numbers
         table.add(METHOD_NAMES[method], len(ours.bins), *cells)
@@ -103,7 +103,7 @@ def luminosities(findings: Findings) -> Table:
     )
     for reach in fit.luminosities if fit else ():
         band: list[Cell] = [float(f"{edge:.3g}") for edge in reach.with_systematics.bands[1::2]]
-        table.add(reach.luminosity, *_cells(reach), *(band or [None, None]))
+        table.add(reach.luminosity, *sensitivity_cells(reach), *(band or [None, None]))
     return table
 
 
@@ -156,7 +156,8 @@ _SENSITIVITY = [
 ]
 
 
-def _cells(ours: MethodResult | Reach) -> list[Estimate]:
+def sensitivity_cells(ours: MethodResult | Reach) -> list[Estimate]:
+    """The three significances, and then the three limits."""
     levels = ours.statistical, ours.without_mc_statistics, ours.with_systematics
     return [*(level.significance for level in levels), *(level.limit for level in levels)]
 

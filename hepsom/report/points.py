@@ -5,6 +5,7 @@ import numpy as np
 from hepsom.config.card import Hypothesis
 from hepsom.report.drawing import MAX_PANELS, Drawing, expected_bands, literal, new_panels
 from hepsom.report.findings import Findings
+from hepsom.report.likelihood import sensitivity_cells
 from hepsom.report.table import Cell, Table
 from hepsom.results.analysis import PointResult
 from hepsom.results.estimates import Estimate
@@ -27,9 +28,8 @@ def points(findings: Findings) -> Table:
         cells: list[Cell] = [Hypothesis(point.point, point.samples).label, point.cross_section_fb]
         cells += [point.regions[region].significances[0].statistical] if region else []
         if (fit := point.likelihood) and not fit.reason:
-            own = fit.methods[fit.method]
-            levels = own.statistical, own.without_mc_statistics, own.with_systematics
-            cells += [*(level.significance for level in levels), own.with_systematics.limit]
+            expected = sensitivity_cells(fit.methods[fit.method])
+            cells += [*expected[:3], expected[-1]]
             cells += [fit.observed.limit, fit.observed.significance] if fit.observed else []
         table.add(
             *cells, *[Estimate(reason=fit.reason) if fit else None] * (len(table.headings) - len(cells))
